@@ -1,0 +1,1 @@
+"""Presets, one file per family. Each file has `get_config`."""

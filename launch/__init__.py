@@ -1,0 +1,1 @@
+"""Start a command on a Cloud TPU pod or a Slurm cluster."""

@@ -1,0 +1,1 @@
+"""Run folders and Hugging Face folders."""

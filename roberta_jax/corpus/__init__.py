@@ -1,0 +1,1 @@
+"""Prepared corpora and the pretraining stream."""

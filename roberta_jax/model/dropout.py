@@ -1,0 +1,38 @@
+"""Dropout from a counter hash, several times cheaper than JAX's generators."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+# None turns dropout off.
+DropoutKey = PRNGKeyArray | None
+
+
+def split_key(key: DropoutKey, count: int) -> list[DropoutKey]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+def dropout(
+    values: Float[Array, "batch *rest"], rate: float, key: DropoutKey
+) -> Float[Array, "batch *rest"]:
+    if key is None or rate == 0:
+        return values
+    # A seed per row, because a pod's whole batch has more elements than 32 bits can count.
+    return _drop(values, jax.random.bits(key, (2, len(values), 1), jnp.uint32), rate)
+
+
+# The backward pass hashes again, which costs less than storing the mask.
+@functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
+def _drop(
+    values: Float[Array, "batch *rest"], seeds: UInt32[Array, "2 batch 1"], rate: float
+) -> Float[Array, "batch *rest"]:
+    offset, salt = seeds.reshape(2, -1, *[1] * (values.ndim - 1))
+    counter = jnp.arange(math.prod(values.shape[1:]), dtype=jnp.uint32).reshape(values.shape[1:])
+    bits = counter + offset
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) ^ salt
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x9E3779B1)
+    return jnp.where(bits >= jnp.uint32(rate * 2**32), values * (1 / (1 - rate)), 0)

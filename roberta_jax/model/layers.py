@@ -1,0 +1,50 @@
+"""The small parts. Parameters and results are float32; a product runs in its input's type."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from roberta_jax.model.products import matmul
+
+INITIAL_DEVIATION = 0.02
+
+
+def random_matrix(rows: int, columns: int, rngs: nnx.Rngs) -> Float[Array, "rows columns"]:
+    return INITIAL_DEVIATION * jax.random.normal(rngs.params(), (rows, columns))
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(random_matrix(inputs, outputs, rngs))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        product = matmul(x.reshape(-1, x.shape[-1]), self.kernel[...]) + self.bias[...]
+        return product.reshape(*x.shape[:-1], -1)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, size: int, epsilon: float) -> None:
+        self.scale = nnx.Param(jnp.ones(size))
+        self.bias = nnx.Param(jnp.zeros(size))
+        self.epsilon = epsilon
+
+    def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+        return _standardize(x, self.epsilon) * self.scale[...] + self.bias[...]
+
+
+# Recomputing these two keeps one array each for the backward pass instead of several.
+@functools.partial(jax.checkpoint, static_argnums=1, prevent_cse=False)
+def _standardize(x: Float[Array, "*batch size"], epsilon: float) -> Float[Array, "*batch size"]:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The exact form, in float32; `jax.nn.gelu` gets there through the slower erfc."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)

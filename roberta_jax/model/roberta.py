@@ -1,0 +1,84 @@
+"""The encoder joined to each kind of head."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from roberta_jax.model.dropout import DropoutKey, split_key
+from roberta_jax.model.encoder import Encoder, Hidden, Tokens
+from roberta_jax.model.heads import MaskedLMHead, SentenceHead
+from roberta_jax.model.layers import Dense
+from roberta_jax.model.spec import Architecture, Compute, Head
+
+Slots = Int[Array, "batch slot"]
+# A model's arrays as nested dictionaries: what is trained, sharded and stored.
+Parameters = dict[str, Any]
+
+
+def _select(hidden: Hidden, positions: Slots) -> Float[Array, "batch slot hidden"]:
+    return jnp.take_along_axis(hidden, positions[..., None], axis=1, mode="clip")
+
+
+class MaskedLM(nnx.Module):
+    def __init__(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> None:
+        self.encoder = Encoder(architecture, compute, rngs)
+        self.head = MaskedLMHead(architecture, rngs)
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, positions: Slots, key: DropoutKey = None
+    ) -> Float[Array, "batch slot vocab"]:
+        """Score only `positions`: the vocabulary product is the model's largest."""
+        hidden = self.encoder(input_ids, example_ids, key)
+        return self.head(_select(hidden, positions), self.encoder.embeddings.words[...])
+
+
+class SequenceScorer(nnx.Module):
+    """Class logits, a regression value or one option's score, for each example in a row."""
+
+    def __init__(
+        self, architecture: Architecture, outputs: int, compute: Compute, rngs: nnx.Rngs
+    ) -> None:
+        self.encoder = Encoder(architecture, compute, rngs)
+        self.head = SentenceHead(architecture.hidden_size, outputs, compute.dropout, rngs)
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
+    ) -> Float[Array, "batch slot outputs"]:
+        encoder_key, head_key = split_key(key, 2)
+        hidden = self.encoder(input_ids, example_ids, encoder_key)
+        return self.head(_select(hidden, starts), head_key)
+
+
+class SpanFinder(nnx.Module):
+    def __init__(
+        self, architecture: Architecture, answerability: bool, compute: Compute, rngs: nnx.Rngs
+    ) -> None:
+        hidden = architecture.hidden_size
+        self.encoder = Encoder(architecture, compute, rngs)
+        self.head = Dense(hidden, 2, rngs)
+        self.answerability = (
+            SentenceHead(hidden, 1, compute.dropout, rngs) if answerability else None
+        )
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
+    ) -> tuple[Float[Array, "batch length 2"], Float[Array, "batch slot"] | None]:
+        """Return each token's start and end logits, and each example's "answerable" logit."""
+        encoder_key, head_key = split_key(key, 2)
+        hidden = self.encoder(input_ids, example_ids, encoder_key)
+        if self.answerability is None:
+            return self.head(hidden), None
+        return self.head(hidden), self.answerability(_select(hidden, starts), head_key)[..., 0]
+
+
+def build_model(
+    architecture: Architecture, head: Head, compute: Compute, rngs: nnx.Rngs
+) -> nnx.Module:
+    if head.kind == "mlm":
+        return MaskedLM(architecture, compute, rngs)
+    if head.kind == "span":
+        return SpanFinder(architecture, head.answerability, compute, rngs)
+    outputs = len(head.labels) if head.kind == "classification" else 1
+    return SequenceScorer(architecture, outputs, compute, rngs)

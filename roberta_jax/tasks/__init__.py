@@ -1,0 +1,1 @@
+"""What a model is trained to do: inputs, loss, decoding and metrics."""

@@ -1,0 +1,1 @@
+"""Tokenizers, file readers and text augmentation; neither JAX nor TensorFlow."""

@@ -1,0 +1,1 @@
+"""The one trainer: sharding, optimiser, step, loop and logs."""

@@ -1,0 +1,55 @@
+from setuptools import find_packages, setup
+
+# tensorflow-cpu is the smaller build, but it exists only for x86-64 Linux.
+X86_LINUX = "sys_platform == 'linux' and platform_machine == 'x86_64'"
+ELSEWHERE = "sys_platform != 'linux' or platform_machine != 'x86_64'"
+
+setup(
+    name="roberta-jax",
+    version="0.1.0",
+    description="Train a RoBERTa encoder on JAX, from raw text to an exported model.",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["roberta_jax", "roberta_jax.*"]),
+    package_data={"roberta_jax": ["py.typed"]},
+    entry_points={"console_scripts": ["roberta-jax = roberta_jax.cli.main:run"]},
+    install_requires=[
+        "etils[epath]>=1.15",
+        "flax>=0.12.8",
+        "gcsfs>=2026.12",
+        "huggingface_hub>=2.8",
+        "importlib_resources>=7.1",  # tensorflow-datasets needs it and does not say so.
+        "jax>=0.10.2",
+        "jaxtyping>=0.3.11",
+        "joblib>=1.6",
+        "ml-collections>=1.1",
+        "numpy>=2.4",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12.13",
+        "pyarrow>=27",
+        "rich>=15",
+        "safetensors>=0.8",
+        "scikit-learn>=1.9",
+        "scipy>=1.17",
+        "sentencepiece>=0.2.3",
+        "sentencex>=1.0.32",
+        "tensorboardX>=2.6.5",
+        f"tensorflow-cpu>=2.22; {X86_LINUX}",
+        f"tensorflow>=2.22; {ELSEWHERE}",
+        "tensorflow-datasets>=4.9.10",
+        "tokenizers>=0.23,<1",  # 1.0 has neither trainers nor offsets.
+    ],
+    extras_require={
+        "cuda": ["jax[cuda13]"],
+        "tpu": ["jax[tpu]"],
+        "dev": [
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "torch",
+            "transformers",
+        ],
+    },
+)
