@@ -1,0 +1,95 @@
+"""The command that a launcher runs: which of its arguments name files, and where those may be."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from roberta_jax.errors import InputError
+
+MULTI_HOST_COMMANDS = ("pretrain", "finetune", "evaluate")
+# 75 follows a saved checkpoint. The other is a SIGTERM that came before the run could catch it.
+PREEMPTED_EXIT_CODES = (75, 128 + signal.SIGTERM)
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w+)?")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A value, its place in the command, and the option before it ("" if there is none)."""
+
+    position: int
+    option: str
+    value: str
+
+
+def arguments_of(command: Sequence[str]) -> Iterator[Argument]:
+    option = ""
+    for position, word in enumerate(command[1:], start=1):
+        if not word.startswith("--"):
+            yield Argument(position, option, word)
+            option = option if option == "--data" else ""
+        elif "=" in word:
+            yield Argument(position, *word.split("=", 1))
+            option = ""
+        else:
+            option = word
+
+
+def require_command(command: Sequence[str]) -> None:
+    if not command or command[0].startswith("-"):
+        raise InputError(
+            "Put the command to run after `--`, as in `-- pretrain --config pretrain:base ...`."
+        )
+
+
+def require_multi_host_command(command: Sequence[str], place: str) -> None:
+    if command[0] not in MULTI_HOST_COMMANDS:
+        raise InputError(
+            f"`{command[0]}` cannot be launched on {place}. "
+            f"Choose from: {', '.join(MULTI_HOST_COMMANDS)}."
+        )
+
+
+def local_paths(command: Sequence[str]) -> list[str]:
+    """The arguments, other than the config, that name a place on one machine's disk."""
+    return [
+        f"{argument.option} {argument.value}".strip()
+        for argument in arguments_of(command)
+        if _is_local(argument)
+    ]
+
+
+def move_config(command: Sequence[str], folder: str) -> tuple[list[str], Path | None]:
+    """Point `--config` at a copy of its file in `folder`. Also return the file to copy, if any."""
+    moved = list(command)
+    configs = [argument for argument in arguments_of(command) if argument.option == "--config"]
+    match = re.fullmatch(r"(.*\.py)(:[^/]*)?", configs[-1].value, re.DOTALL) if configs else None
+    if match is None:
+        return moved, None
+    source = Path(match[1]).expanduser()
+    if not source.is_file():
+        raise InputError(f"The config file {match[1]} does not exist on this machine.")
+    config = configs[-1]
+    prefix = command[config.position].removesuffix(config.value)
+    moved[config.position] = f"{prefix}{folder}/config.py{match[2] or ''}"
+    return moved, source
+
+
+def _is_local(argument: Argument) -> bool:
+    match argument.option:
+        case "--workdir" | "--predictions":
+            return not argument.value.startswith("gs://")
+        case "--data" | "--dev":
+            return not argument.value.startswith(("gs://", "tfds:"))
+        case "--init" | "--tokenizer" | "":
+            return any(map(_is_local_model, argument.value.split(",")))
+    return False
+
+
+def _is_local_model(model: str) -> bool:
+    if model.startswith("gs://"):
+        return False
+    return not _HUB_NAME.fullmatch(model) or os.path.exists(model.partition("@")[0])

@@ -1,0 +1,118 @@
+"""A Cloud TPU queued resource with one slice, and the gcloud commands that act on it."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from roberta_jax.errors import InputError
+from roberta_jax.launch.programs import ProgramError, call
+
+RUNTIME_VERSIONS = {
+    "v2": "tpu-ubuntu2204-base",
+    "v3": "tpu-ubuntu2204-base",
+    "v4": "tpu-ubuntu2204-base",
+    "v5litepod": "v2-alpha-tpuv5-lite",
+    "v5p": "v2-alpha-tpuv5",
+    "v6e": "v2-alpha-tpuv6e",
+}
+
+
+@dataclass(frozen=True)
+class PodState:
+    """One of Cloud TPU's states for a queued resource, or ABSENT."""
+
+    name: str
+    set_by_service: bool = False
+    failure: str = ""
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise InputError(
+            f"{name!r} cannot name a pod. Use up to 63 lower-case letters, digits and hyphens, "
+            "with a letter first and no hyphen last."
+        )
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    zone: str
+    type: str
+    project: str | None
+    spot: bool
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        generation, _, size = self.type.partition("-")
+        if generation not in RUNTIME_VERSIONS or not size.isdecimal():
+            raise InputError(
+                f"--type {self.type} is not a known TPU type. Write a generation "
+                f"({', '.join(RUNTIME_VERSIONS)}) and a size, as in v5litepod-64."
+            )
+
+    @property
+    def has_one_host(self) -> bool:
+        return int(self.type.partition("-")[2]) <= 8
+
+    def create_command(self) -> list[str]:
+        return self._gcloud(
+            "queued-resources",
+            "create",
+            self.name,
+            f"--node-id={self.name}",
+            f"--accelerator-type={self.type}",
+            f"--runtime-version={RUNTIME_VERSIONS[self.type.partition('-')[0]]}",
+            *(["--spot"] if self.spot else []),
+        )
+
+    def describe_command(self) -> list[str]:
+        return self._gcloud("queued-resources", "describe", self.name, "--format=json")
+
+    def delete_command(self) -> list[str]:
+        return self._gcloud("queued-resources", "delete", self.name, "--force")
+
+    def copy_command(self, folder: Path) -> list[str]:
+        """Copy a folder into every worker's home."""
+        return self._gcloud(
+            "tpu-vm", "scp", str(folder), f"{self.name}:", "--recurse", "--worker=all"
+        )
+
+    def ssh_command(self, shell_line: str) -> list[str]:
+        return self._gcloud(
+            "tpu-vm",
+            "ssh",
+            self.name,
+            "--worker=all",
+            # Otherwise a connection to a preempted worker hangs.
+            "--ssh-flag=-oServerAliveInterval=30",
+            f"--command={shell_line}",
+        )
+
+    def state(self) -> PodState:
+        try:
+            state = json.loads(call(self.describe_command())).get("state", {})
+        except ProgramError as error:
+            if "NOT_FOUND" in str(error):
+                return PodState("ABSENT")
+            raise
+        return PodState(
+            name=state.get("state", "STATE_UNSPECIFIED"),
+            set_by_service=state.get("stateInitiator") == "SERVICE",
+            failure=state.get("failedData", {}).get("error", {}).get("message", ""),
+        )
+
+    def create(self) -> None:
+        call(self.create_command())
+
+    def delete(self) -> None:
+        try:
+            call(self.delete_command())
+        except ProgramError as error:
+            if "NOT_FOUND" not in str(error):
+                raise
+
+    def _gcloud(self, *words: str) -> list[str]:
+        project = [f"--project={self.project}"] if self.project else []
+        return ["gcloud", "compute", "tpus", *words, f"--zone={self.zone}", *project, "--quiet"]

@@ -1,0 +1,121 @@
+"""What this machine keeps about a TPU launch, so that it can reattach and rebuild the pod."""
+
+import dataclasses
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from roberta_jax.errors import InputError
+from roberta_jax.launch.command import move_config
+from roberta_jax.launch.package import installed_versions, write_wheel
+from roberta_jax.launch.pod import Pod, check_name
+from roberta_jax.launch.worker_script import worker_script
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass
+class Record:
+    pod: Pod
+    command: list[str]
+    # Counts the launches under this name; each has its own folder on a kept pod.
+    number: int = 1
+    # False once the pod is deleted: a later pod of that name may be someone else's.
+    owns_pod: bool = True
+    # Whether the constraints list everything that the first pod installed.
+    pinned: bool = False
+    # `finished`, `failed` or `stopped`; None until the launch ends.
+    outcome: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.pod.name)
+
+    @property
+    def bundle(self) -> Path:
+        """The folder that is copied to every worker."""
+        return self.folder / f"roberta-jax-launch-{self.number}"
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "workers.log"
+
+    def script(self) -> str:
+        return worker_script(move_config(self.command, self.bundle.name)[0])
+
+    def write_bundle(self) -> None:
+        script, config = self.script(), move_config(self.command, self.bundle.name)[1]
+        shutil.rmtree(self.bundle, ignore_errors=True)
+        self.log_file.unlink(missing_ok=True)
+        self.bundle.mkdir(parents=True)
+        write_wheel(self.bundle)
+        (self.bundle / "constraints.txt").write_text(installed_versions())
+        (self.bundle / "worker.sh").write_bytes(os.fsencode(script))
+        if config:
+            shutil.copyfile(config, self.bundle / "config.py")
+
+    def pin(self, versions: str) -> None:
+        _write_whole(self.bundle / "constraints.txt", versions)
+        self.pinned = True
+        self.save()
+
+    def save(self) -> None:
+        fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        _write_whole(self.folder / "launch.json", json.dumps(fields, indent=2) + "\n")
+
+
+def folder_of(name: str) -> Path:
+    check_name(name)
+    state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return state_home.absolute() / "roberta-jax" / "launches" / name
+
+
+def find_record(name: str) -> Record | None:
+    path = folder_of(name) / "launch.json"
+    if not path.exists():
+        return None
+    try:
+        fields = json.loads(path.read_text())
+        if fields.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"A later release wrote {path}. Upgrade roberta_jax.")
+        return Record(pod=Pod(**fields.pop("pod")), **fields)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{path} is damaged. Delete the pod with gcloud, then remove {path.parent}."
+        ) from None
+
+
+def require_record(name: str) -> Record:
+    record = find_record(name)
+    if record is None:
+        known = sorted(path.parent.name for path in folder_of(name).parent.glob("*/launch.json"))
+        raise InputError(
+            f"No TPU launch named {name} was made from this machine "
+            f"(known: {', '.join(known) or 'none'}). For a Slurm job, use squeue and scancel."
+        )
+    return record
+
+
+@contextmanager
+def sole_launcher(name: str) -> Iterator[None]:
+    """Two launchers would restart and delete the pod under each other."""
+    folder = folder_of(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "launcher.lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another launcher is following {name}. See `roberta-jax launch status {name}`."
+            ) from None
+        yield
+
+
+def _write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text)
+    draft.replace(path)

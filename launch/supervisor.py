@@ -1,0 +1,137 @@
+"""The loop that keeps a command running on a pod until it ends."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from roberta_jax.errors import RunError
+from roberta_jax.launch.command import PREEMPTED_EXIT_CODES
+from roberta_jax.launch.programs import ProgramError
+from roberta_jax.launch.record import Record, require_record
+from roberta_jax.launch.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 30.0
+MAX_FAILED_POLLS = 60
+# How long the other workers get to save and stop after one has stopped.
+MAX_STRAGGLER_POLLS = 10
+# Installations and starts that may pass without the command being seen to run.
+MAX_ATTEMPTS = 5
+
+_HEALTHY = {"running", "exited 0"}
+_INTERRUPTED = {"idle", *(f"exited {code}" for code in PREEMPTED_EXIT_CODES)}
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: str
+    reason: str = ""
+    # The worker whose log explains a failure.
+    host: str | None = None
+
+
+class Supervisor:
+    """Acts on what the pod and its workers report, so a new one can take over at any point."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._pod = record.pod
+        self._workers = Workers(record.pod, record.bundle)
+        self._recreating = False
+        self._attempts = 0
+        self._troubled_polls = 0
+        self._last_report = ""
+
+    def follow(self) -> Ending:
+        failed_polls = 0
+        while True:
+            try:
+                if ending := self._poll_pod():
+                    return ending
+                failed_polls = 0
+            except ProgramError as error:
+                # A preemption often shows first as a failed ssh call.
+                failed_polls += 1
+                if failed_polls == MAX_FAILED_POLLS:
+                    raise RunError(
+                        f"Lost contact with {self._pod.name}, which may still be running and "
+                        f"billed. Run the same command to reattach. {error}"
+                    ) from None
+                logger.warning("%s: will try again. %s", self._pod.name, error)
+            time.sleep(POLL_SECONDS)
+
+    def _poll_pod(self) -> Ending | None:
+        state = self._pod.state()
+        if state.name not in ("ABSENT", "DELETING", "SUSPENDED"):
+            self._recreating = False
+        match state.name:
+            case "ACTIVE":
+                return self._poll_workers()
+            case "SUSPENDED" if state.set_by_service:
+                self._report("preempted; requesting a new pod")
+                self._recreating, self._attempts, self._troubled_polls = True, 0, 0
+                self._pod.delete()
+            case "SUSPENDED":
+                return Ending("stopped", "The pod was suspended, and not by the service.")
+            # `launch delete` may have ended the launch between the old pod and the new.
+            case "ABSENT" if self._recreating and not require_record(self._pod.name).outcome:
+                self._pod.create()
+                self._recreating = False
+            case "ABSENT":
+                return Ending("stopped", "The pod was deleted.")
+            case "FAILED":
+                return Ending("failed", f"Cloud TPU could not provide the pod. {state.failure}")
+            case _:
+                self._report(f"waiting; the pod is {state.name}")
+        return None
+
+    def _poll_workers(self) -> Ending | None:
+        by_host = self._workers.states()
+        states = set(by_host.values())
+        if states == {"exited 0"}:
+            return Ending("finished")
+        if states <= _HEALTHY:
+            self._report(f"running on {len(by_host)} worker(s)")
+            self._attempts = self._troubled_polls = 0
+            return None
+
+        self._troubled_polls += 1
+        if "running" in states and self._troubled_polls <= MAX_STRAGGLER_POLLS:
+            self._report("a worker has stopped; waiting for the others")
+            return None
+        # A worker crashes when a peer vanishes, so an interruption outranks an error.
+        if "new" in states or states & _INTERRUPTED:
+            return self._bring_up(by_host)
+        # One more poll lets a preemption that caused the error show in the pod's state.
+        if self._troubled_polls == 1:
+            return None
+        errors = {host: state for host, state in by_host.items() if state not in _HEALTHY}
+        # The lowest code is the likely cause: its peers abort with a signal's high code.
+        host = min(errors, key=lambda host: int(errors[host].split()[1]))
+        return Ending("failed", f"The command {errors[host]} on {host}.", host)
+
+    def _bring_up(self, by_host: dict[str, str]) -> Ending | None:
+        """Install or start. They take separate polls, so that all workers start together."""
+        new_hosts = [host for host, state in by_host.items() if state == "new"]
+        if self._attempts == MAX_ATTEMPTS:
+            if new_hosts:
+                return Ending("failed", f"Installation failed on {new_hosts[0]}.", new_hosts[0])
+            return Ending("failed", "The command stops as soon as it starts.", min(by_host))
+        self._attempts += 1
+        if new_hosts:
+            self._report("installing")
+            self._workers.install()
+            return None
+        if not self._record.pinned:
+            self._record.pin(self._workers.installed_versions())
+        self._report("starting the command")
+        self._workers.stop()
+        self._workers.start()
+        self._troubled_polls = 0
+        return None
+
+    def _report(self, message: str) -> None:
+        if message != self._last_report:
+            logger.info("%s: %s", self._pod.name, message)
+        self._last_report = message

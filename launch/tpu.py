@@ -1,0 +1,232 @@
+"""Run a command on Cloud TPU, and look at or delete a launch."""
+
+import logging
+import shlex
+from typing import Any
+
+from roberta_jax.errors import InputError, RunError
+from roberta_jax.launch.command import local_paths, require_command, require_multi_host_command
+from roberta_jax.launch.pod import Pod
+from roberta_jax.launch.programs import ProgramError
+from roberta_jax.launch.record import Record, find_record, require_record, sole_launcher
+from roberta_jax.launch.supervisor import Ending, Supervisor
+from roberta_jax.launch.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+DELETE_TRIES = 3
+
+
+def launch(pod: Pod, command: list[str], keep: bool) -> dict[str, Any]:
+    """Stay until the command ends, and return its result."""
+    _check(pod, command, keep)
+    with sole_launcher(pod.name):
+        record = _attach(pod, command)
+        try:
+            ending = Supervisor(record).follow()
+        except KeyboardInterrupt:
+            logger.warning(
+                "%s goes on and is billed. Run the same command to reattach, or "
+                "`roberta-jax launch delete %s` to end it.",
+                pod.name,
+                pod.name,
+            )
+            raise
+        return _conclude(record, ending, keep)
+
+
+def dry_run(pod: Pod, command: list[str], keep: bool) -> str:
+    _check(pod, command, keep)
+    earlier = find_record(pod.name)
+    record = _choose_record(pod, command, earlier)
+    workers = Workers(pod, record.bundle)
+    steps = {
+        "Request the pod, unless it exists": [pod.create_command()],
+        "Poll the pod and, once it is ACTIVE, its workers": [
+            pod.describe_command(),
+            workers.status_command(),
+        ],
+        "Install, and read the versions to pin": [
+            pod.copy_command(record.bundle),
+            workers.script_command("install"),
+            workers.read_command("installed.txt"),
+        ],
+        "Start": [workers.script_command("stop"), workers.script_command("start")],
+        "At the end": [
+            workers.read_command("log"),
+            workers.read_command("stdout"),
+            workers.script_command("stop") if keep else pod.delete_command(),
+        ],
+    }
+    script_file = record.bundle / "worker.sh"
+    script = script_file.read_text() if record is earlier else record.script()
+    sections = [
+        "\n".join([f"# {title}", *map(shlex.join, commands)]) for title, commands in steps.items()
+    ]
+    return "\n\n".join([*sections, f"# {script_file}\n{script.rstrip()}"])
+
+
+def status(name: str) -> dict[str, Any]:
+    record = require_record(name)
+    state = _state_of_own_pod(record)
+    workers = None
+    if state == "ACTIVE":
+        try:
+            workers = Workers(record.pod, record.bundle).states()
+        except ProgramError as error:
+            logger.warning("The workers did not answer. %s", error)
+    return {
+        "name": name,
+        "zone": record.pod.zone,
+        "type": record.pod.type,
+        "command": record.command,
+        "pod": state,
+        "workers": workers,
+        "outcome": record.outcome,
+    }
+
+
+def logs(name: str) -> str:
+    record = require_record(name)
+    state = _state_of_own_pod(record)
+    if state == "ACTIVE":
+        return _as_text(Workers(record.pod, record.bundle).logs())
+    if not record.log_file.exists():
+        raise InputError(f"{name} has no logs: its pod is {state}, and none were saved.")
+    return record.log_file.read_text()
+
+
+def delete(name: str) -> dict[str, Any]:
+    record = require_record(name)
+    if _state_of_own_pod(record) == "ACTIVE":
+        _save_logs(record)
+    record.outcome = record.outcome or "stopped"
+    if record.owns_pod:
+        _delete_pod(record)
+    return {"name": name, "pod": "ABSENT", "outcome": record.outcome}
+
+
+def _check(pod: Pod, command: list[str], keep: bool) -> None:
+    require_command(command)
+    require_multi_host_command(command, "Cloud TPU")
+    if not (paths := local_paths(command)):
+        return
+    if pod.spot:
+        reason = "--spot can lose the pod's disks at any time"
+    elif not pod.has_one_host:
+        reason = f"the hosts of a {pod.type} share no disk"
+    elif not keep:
+        reason = "without --keep the pod starts empty and is deleted at the end"
+    else:
+        return
+    raise InputError(f"Use gs:// paths in place of {', '.join(paths)}: {reason}.")
+
+
+def _choose_record(pod: Pod, command: list[str], earlier: Record | None) -> Record:
+    if earlier and (earlier.pod, earlier.command, earlier.outcome) == (pod, command, None):
+        return earlier
+    return Record(pod, command, number=earlier.number + 1 if earlier else 1)
+
+
+def _attach(pod: Pod, command: list[str]) -> Record:
+    """Resume the unfinished launch or begin a new one, and see that its pod is requested."""
+    earlier = find_record(pod.name)
+    record = _choose_record(pod, command, earlier)
+    has_pod = earlier is not None and _state_of_own_pod(earlier) != "ABSENT"
+    if earlier and has_pod and record is not earlier:
+        _check_pod_is_free(earlier, pod)
+    state = pod.state().name
+    if state != "ABSENT" and not has_pod:
+        raise InputError(
+            f"A queued resource named {pod.name} exists in {pod.zone}, and it was not launched "
+            "from this machine. Choose another name, or delete it with gcloud."
+        )
+
+    if record is earlier and (has_pod or record.pinned):
+        logger.info("%s: reattaching, with the code and config of the first start", pod.name)
+    else:
+        record.write_bundle()
+        record.save()
+    if state in ("SUSPENDED", "FAILED"):
+        pod.delete()
+    if state in ("SUSPENDED", "FAILED", "ABSENT"):
+        logger.info("%s: requesting a %s in %s", pod.name, pod.type, pod.zone)
+        pod.create()
+    return record
+
+
+def _check_pod_is_free(earlier: Record, pod: Pod) -> None:
+    if earlier.pod != pod:
+        difference = "another zone, type, project or --spot"
+    elif earlier.outcome is None:
+        difference = f"another command, `{shlex.join(earlier.command)}`"
+    else:
+        return
+    raise InputError(
+        f"{pod.name} was launched with {difference}. Repeat that launch, choose another name, "
+        f"or run `roberta-jax launch delete {pod.name}`."
+    )
+
+
+def _conclude(record: Record, ending: Ending, keep: bool) -> dict[str, Any]:
+    name, workers = record.pod.name, Workers(record.pod, record.bundle)
+    finished = ending.outcome == "finished"
+    result, logs_by_host = None, {}
+    if finished or ending.host:
+        logs_by_host = _save_logs(record)
+        try:
+            result = workers.result()
+            if keep:
+                workers.stop()
+        except ProgramError as error:
+            logger.warning("The workers did not answer. %s", error)
+
+    record.outcome = ending.outcome
+    record.save()
+    if ending.outcome == "stopped":
+        raise RunError(f"{ending.reason} Run the same command to request a new one.")
+    if keep:
+        logger.warning("%s is kept, and billed, until `roberta-jax launch delete %s`.", name, name)
+    else:
+        _delete_pod(record)
+    if not finished:
+        last_lines = logs_by_host.get(ending.host or "", [])[-20:]
+        hint = [f"For more, run `roberta-jax launch logs {name}`."] if last_lines else []
+        raise RunError("\n".join([ending.reason, *last_lines, *hint]))
+    return {"name": name, "outcome": ending.outcome, "kept": keep, "result": result}
+
+
+def _state_of_own_pod(record: Record) -> str:
+    return record.pod.state().name if record.owns_pod else "ABSENT"
+
+
+def _save_logs(record: Record) -> dict[str, list[str]]:
+    try:
+        logs_by_host = Workers(record.pod, record.bundle).logs()
+    except ProgramError as error:
+        logger.warning("The workers' logs could not be saved. %s", error)
+        return {}
+    record.log_file.write_text(_as_text(logs_by_host))
+    return logs_by_host
+
+
+def _as_text(logs_by_host: dict[str, list[str]]) -> str:
+    return "".join(f"{host}: {line}\n" for host, lines in logs_by_host.items() for line in lines)
+
+
+def _delete_pod(record: Record) -> None:
+    name = record.pod.name
+    logger.info("%s: deleting the pod", name)
+    for _ in range(DELETE_TRIES):
+        try:
+            record.pod.delete()
+        except ProgramError as error:
+            logger.warning("%s", error)
+        else:
+            record.owns_pod = False
+            record.save()
+            return
+    raise RunError(
+        f"The launch {record.outcome}, but {name} could not be deleted and may still be billed. "
+        f"Run `roberta-jax launch delete {name}`."
+    )

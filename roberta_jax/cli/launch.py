@@ -1,0 +1,76 @@
+"""The arguments of `roberta-jax launch`."""
+
+import argparse
+import json
+
+from roberta_jax.errors import InputError
+
+_COMMAND_HELP = "The command to run follows `--`, as in `-- pretrain --config pretrain:base ...`."
+_DRY_RUN_HELP = "print the commands and the script, and change nothing"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="launch_action", required=True, metavar="ACTION")
+
+    tpu = actions.add_parser(
+        "tpu", help="run a command on a Cloud TPU pod, or reattach to it", epilog=_COMMAND_HELP
+    )
+    tpu.add_argument("name", metavar="NAME", help="a name for the pod")
+    tpu.add_argument("--zone", required=True, help="such as us-west4-a")
+    tpu.add_argument("--type", required=True, help="such as v5litepod-64")
+    tpu.add_argument("--project", help="default: gcloud's current project")
+    tpu.add_argument("--spot", action="store_true", help="use cheaper, preemptible capacity")
+    tpu.add_argument("--keep", action="store_true", help="keep the pod when the command ends")
+    tpu.add_argument("--dry-run", action="store_true", help=_DRY_RUN_HELP)
+
+    slurm = actions.add_parser(
+        "slurm", help="submit a command as a Slurm job that requeues itself", epilog=_COMMAND_HELP
+    )
+    slurm.add_argument("--nodes", type=int, required=True, metavar="N", help="one process each")
+    slurm.add_argument("--gpus-per-node", type=int, required=True, metavar="G", help="0 for CPUs")
+    slurm.add_argument("--time", required=True, help="the limit of each turn, such as 12:00:00")
+    slurm.add_argument(
+        "--sbatch",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="an option for sbatch, written as --sbatch=--partition=gpu; may be repeated",
+    )
+    slurm.add_argument("--dry-run", action="store_true", help=_DRY_RUN_HELP)
+
+    for action, purpose in {
+        "status": "show the state of a TPU launch",
+        "logs": "print the logs of a TPU launch",
+        "delete": "delete the pod of a TPU launch",
+    }.items():
+        actions.add_parser(action, help=purpose).add_argument("name", metavar="NAME")
+
+
+def run(arguments: argparse.Namespace, command: list[str]) -> int:
+    # Imported here so that other commands, and --help, do not load the launchers.
+    from roberta_jax.launch import slurm, tpu
+    from roberta_jax.launch.pod import Pod
+
+    output: object
+    match arguments.launch_action:
+        case "tpu":
+            pod = Pod(
+                arguments.name, arguments.zone, arguments.type, arguments.project, arguments.spot
+            )
+            act = tpu.dry_run if arguments.dry_run else tpu.launch
+            output = act(pod, command, arguments.keep)
+        case "slurm":
+            job = slurm.Job(
+                command, arguments.nodes, arguments.gpus_per_node, arguments.time, arguments.sbatch
+            )
+            output = job.dry_run() if arguments.dry_run else {"job_id": job.submit()}
+        case action if command:
+            raise InputError(f"`launch {action}` takes no command after `--`.")
+        case "status":
+            output = tpu.status(arguments.name)
+        case "logs":
+            output = tpu.logs(arguments.name).removesuffix("\n")
+        case "delete":
+            output = tpu.delete(arguments.name)
+    print(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+    return 0

@@ -1,0 +1,112 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from roberta_jax.errors import InputError
+from roberta_jax.launch.slurm import Job, seconds_in
+from tests.launch.harness import AWKWARD_WORDS, launch, write_program
+
+REPORTER = """
+import json, os, sys
+names = ["JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"]
+print(json.dumps([*map(os.environ.get, names), *sys.argv[1:]]))
+sys.exit(int(os.environ["EXIT_WITH"]))
+"""
+
+
+def launch_slurm(*options, command=("pretrain",)):
+    sizes = ["--nodes=2", "--gpus-per-node=8", "--time=12:00:00"]
+    return launch("slurm", *sizes, *options, command=command)
+
+
+def test_submission_matches_the_dry_run(programs, capsys):
+    options = ["--sbatch=--comment=two words", "--sbatch=--partition=gpu"]
+    assert launch_slurm(*options, "--dry-run", command=["pretrain", *AWKWARD_WORDS]) == 0
+    dry_run = capsys.readouterr().out
+
+    recorder = """printf '%s\\n' "$@" >options; head -c 100000 >script; echo '42;cluster'"""
+    write_program(programs / "sbatch", recorder)
+    launch_slurm(*options, command=["pretrain", *AWKWARD_WORDS])
+    assert json.loads(capsys.readouterr().out) == {"job_id": 42}
+    submitted = Path("options").read_text(), Path("script").read_text()
+    assert submitted[0].splitlines()[2:] == [
+        "--nodes=2",
+        "--ntasks-per-node=1",
+        "--gpus-per-node=8",
+        "--cpus-per-task=32",
+        "--time=12:00:00",
+        "--signal=TERM@300",
+        "--requeue",
+        "--open-mode=append",
+        "--comment=two words",
+        "--partition=gpu",
+    ]
+    subprocess.run(["bash", "-c", dry_run], check=True)
+    assert (Path("options").read_text(), Path("script").read_text()) == submitted
+
+
+@pytest.mark.parametrize(
+    ("code", "job_state", "requeued"),
+    [
+        (0, "RUNNING", False),
+        (1, "RUNNING", False),
+        (75, "RUNNING", True),
+        (143, "RUNNING", True),
+        (75, "COMPLETING", False),
+    ],
+)
+def test_the_script_requeues_only_a_preempted_job(programs, code, job_state, requeued):
+    Path("roberta_jax").mkdir()
+    Path("roberta_jax/__init__.py").touch()
+    Path("roberta_jax/__main__.py").write_text(REPORTER)
+    write_program(programs / "srun", 'while [[ $1 == -* ]]; do shift; done; SLURM_PROCID=1 "$@"')
+    write_program(programs / "squeue", f"echo {job_state}")
+    write_program(programs / "scontrol", "[[ $1 == show ]] && printf 'a\\nb\\n' || touch \"$*\"")
+    slurm = {"SLURM_JOB_ID": "42", "SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_NUM_NODES": "2"}
+    result = subprocess.run(
+        ["bash", "-c", Job(["pretrain", *AWKWARD_WORDS], 2, 8, "60", []).script()],
+        env=os.environ | slurm | {"EXIT_WITH": str(code)},
+        stdout=subprocess.PIPE,
+    )
+    assert json.loads(result.stdout) == ["a:20042", "2", "1", "pretrain", *AWKWARD_WORDS]
+    assert (result.returncode, Path("requeue 42").exists()) == (code, requeued)
+
+
+def test_the_users_cpu_count_replaces_the_default():
+    options = Job(["pretrain"], 1, 8, "60", ["--cpus-per-gpu=2"]).sbatch_command()
+    assert [option for option in options if "cpus" in option] == ["--cpus-per-gpu=2"]
+
+
+def test_a_short_job_is_signalled_late_enough_to_train():
+    assert "--signal=TERM@60" in Job(["pretrain"], 1, 0, "4", []).sbatch_command()
+
+
+def test_every_form_of_time_limit_is_read():
+    times = ["90", "2:30", "1:02:03", "2-3", "2-3:04", "2-3:04:05"]
+    assert list(map(seconds_in, times)) == [5400, 150, 3723, 183600, 183840, 183845]
+
+
+@pytest.mark.parametrize(
+    ("options", "command", "message"),
+    [
+        (["--time=12h"], ["pretrain"], "not a Slurm time limit"),
+        (["--time=1"], ["pretrain"], "no time to train"),
+        (["--nodes=0"], ["pretrain"], "at least 1"),
+        (["--sbatch", "gpu"], ["pretrain"], "not an sbatch option"),
+        ([], ["export", "run"], "several nodes"),
+        ([], [], "after `--`"),
+        ([], ["pretrain"], "sbatch is not on PATH"),
+    ],
+)
+def test_mistakes_are_explained(options, command, message):
+    with pytest.raises(InputError, match=message):
+        launch_slurm(*options, command=command)
+
+
+def test_a_refusal_by_slurm_is_passed_on(programs):
+    write_program(programs / "sbatch", "echo 'invalid partition' >&2; exit 1")
+    with pytest.raises(InputError, match="invalid partition"):
+        launch_slurm()
