@@ -1,0 +1,50 @@
+"""Train a RoBERTa encoder on JAX. Names load on first use, so that importing this is quick."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from roberta_jax.errors import InputError, Preempted, RunError
+
+if TYPE_CHECKING:
+    from roberta_jax.workflows.augment import augment
+    from roberta_jax.workflows.demo import demo
+    from roberta_jax.workflows.evaluate import evaluate
+    from roberta_jax.workflows.export import export
+    from roberta_jax.workflows.finetune import finetune
+    from roberta_jax.workflows.loaded_model import load
+    from roberta_jax.workflows.plan import plan
+    from roberta_jax.workflows.predict import predict
+    from roberta_jax.workflows.prepare import prepare
+    from roberta_jax.workflows.pretrain import pretrain
+    from roberta_jax.workflows.tokenizer import train_tokenizer
+
+__all__ = [
+    "InputError",
+    "Preempted",
+    "RunError",
+    "augment",
+    "demo",
+    "evaluate",
+    "export",
+    "finetune",
+    "load",
+    "plan",
+    "predict",
+    "prepare",
+    "pretrain",
+    "train_tokenizer",
+]
+# Any other function lives in the workflow module of its own name.
+_MODULES = {"load": "loaded_model", "train_tokenizer": "tokenizer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(
+        importlib.import_module(f"{__name__}.workflows.{_MODULES.get(name, name)}"), name
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,8 +17,28 @@ SECONDS_BETWEEN_LINES = 15
 Report = Callable[[int, str], None]
 
 
+_last_report_time = 0.0
+
+
+def last_report_time() -> float:
+    """When any work last showed progress, by `time.monotonic`."""
+    return _last_report_time
+
+
 @contextlib.contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Report]:
+    with _display(title, total, done) as show:
+
+        def report(amount: int, note: str) -> None:
+            global _last_report_time
+            _last_report_time = time.monotonic()
+            show(amount, note)
+
+        yield report
+
+
+@contextlib.contextmanager
+def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
     console = Console(stderr=True)
     if not (console.is_terminal and logger.isEnabledFor(logging.INFO)):
         yield _line_reporter(title, total, done)

@@ -5,6 +5,7 @@ import os
 import uuid
 from typing import Any
 
+import fsspec
 from etils import epath
 
 from roberta_jax.errors import InputError
@@ -61,3 +62,8 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             f"to {newest}. Upgrade roberta_jax."
         )
     return manifest
+
+
+def read_range(path: Path, start: int, stop: int) -> bytes:
+    """One request, with no read-ahead."""
+    return fsspec.filesystem("gs" if in_bucket(path) else "file").cat_file(str(path), start, stop)

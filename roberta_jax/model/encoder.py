@@ -58,9 +58,7 @@ class Layer(nnx.Module):
             project(x).astype(dtype).reshape(*x.shape[:2], self.heads, -1)
             for project in (self.query, self.key, self.value)
         )
-        attended = attend(
-            queries, keys, values, example_ids, self.compute.attention_dropout, weights_key
-        )
+        attended = attend(queries, keys, values, example_ids, self.compute, weights_key)
         attended = self.attention_output(attended.reshape(x.shape))
         x = split_by_row(self.attention_norm(x + dropout(attended, rate, attended_key)))
         fed = self.contract(gelu(self.expand(x.astype(dtype)).astype(dtype)))

@@ -1,11 +1,10 @@
 """The encoder joined to each kind of head."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.dropout import DropoutKey, split_key
 from roberta_jax.model.encoder import Encoder, Hidden, Tokens
 from roberta_jax.model.heads import MaskedLMHead, SentenceHead
@@ -13,8 +12,6 @@ from roberta_jax.model.layers import Dense
 from roberta_jax.model.spec import Architecture, Compute, Head
 
 Slots = Int[Array, "batch slot"]
-# A model's arrays as nested dictionaries: what is trained, sharded and stored.
-Parameters = dict[str, Any]
 
 
 def _select(hidden: Hidden, positions: Slots) -> Float[Array, "batch slot hidden"]:
@@ -73,12 +70,13 @@ class SpanFinder(nnx.Module):
         return self.head(hidden), self.answerability(_select(hidden, starts), head_key)[..., 0]
 
 
-def build_model(
-    architecture: Architecture, head: Head, compute: Compute, rngs: nnx.Rngs
-) -> nnx.Module:
-    if head.kind == "mlm":
-        return MaskedLM(architecture, compute, rngs)
-    if head.kind == "span":
-        return SpanFinder(architecture, head.answerability, compute, rngs)
-    outputs = len(head.labels) if head.kind == "classification" else 1
-    return SequenceScorer(architecture, outputs, compute, rngs)
+def roberta(architecture: Architecture, head: Head, compute: Compute) -> Blueprint:
+    def build(rngs: nnx.Rngs) -> nnx.Module:
+        if head.kind == "mlm":
+            return MaskedLM(architecture, compute, rngs)
+        if head.kind == "span":
+            return SpanFinder(architecture, head.answerability, compute, rngs)
+        outputs = len(head.labels) if head.kind == "classification" else 1
+        return SequenceScorer(architecture, outputs, compute, rngs)
+
+    return Blueprint.of(build)

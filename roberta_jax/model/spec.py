@@ -7,6 +7,7 @@ from typing import Literal
 FIRST_POSITION = 2
 
 HeadKind = Literal["mlm", "classification", "regression", "choice", "span"]
+AttentionBackend = Literal["reference", "cudnn", "splash"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,3 +43,4 @@ class Compute:
     remat: bool = False
     # Unrolled layers run faster and take longer to compile.
     unroll: bool = True
+    attention: AttentionBackend = "reference"

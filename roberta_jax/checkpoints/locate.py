@@ -1,0 +1,88 @@
+"""Resolve MODEL and TOKENIZER: a run folder, `RUN@STEP`, a Hugging Face folder or a hub name."""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+
+from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_PATTERN, read_huggingface
+from roberta_jax.checkpoints.orbax_store import DamagedCheckpoint
+from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folder
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES, read_tokenizer
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+def open_model(source: PathLike) -> StoredModel:
+    name, step = _split_step(str(source))
+    folder = _folder(name, [CONFIG_FILE, WEIGHTS_PATTERN, *TOKENIZER_FILES])
+    if is_run_folder(folder):
+        return _open_run(RunFolder(folder), str(source), step)
+    if step is not None or not (folder / CONFIG_FILE).exists():
+        raise InputError(
+            f"{source} is neither a run folder (with {RUN_FILE}) nor a Hugging Face model "
+            f"(with {CONFIG_FILE})."
+        )
+    return read_huggingface(folder, name)
+
+
+def open_tokenizer(source: PathLike) -> Tokenizer:
+    folder = _folder(_split_step(str(source))[0], TOKENIZER_FILES)
+    return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else folder)
+
+
+def _split_step(source: str) -> tuple[str, int | None]:
+    name, _, step = source.rpartition("@")
+    if name and step.isdecimal() and not as_path(source).exists():
+        return name, int(step)
+    return source, None
+
+
+def _folder(name: str, hub_files: Sequence[str]) -> Path:
+    if as_path(name).exists():
+        return as_path(name)
+    # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.
+    if not _HUB_NAME.fullmatch(name) or os.path.isdir(name.partition("/")[0]):
+        raise InputError(f"{name} does not exist.")
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(hub_files)))
+    except Exception as error:  # The hub client passes on its HTTP library's errors.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not a folder, and fetching it from the Hugging Face hub failed: {cause}"
+        ) from None
+
+
+def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
+    record, steps = run.read(), run.checkpoints.steps()
+    if not steps:
+        raise InputError(f"{run.path} has no finished checkpoint yet.")
+    if step is not None and step not in steps:
+        raise InputError(f"{run.path} has no checkpoint of step {step}; it has {steps}.")
+    read = functools.partial(_read_run, run, steps, step)
+    return StoredModel(
+        name,
+        record.architecture,
+        record.head,
+        run.read_tokenizer(),
+        read,
+        record.config,
+        tuple(record.identity["data"]),
+    )
+
+
+def _read_run(run: RunFolder, steps: list[int], step: int | None, shapes: Parameters) -> Parameters:
+    """Without a step, a fine-tuning run means its best checkpoint and any other its newest."""
+    try:
+        if step is None:
+            step = run.checkpoints.read_progress(steps[-1])["best_step"] or steps[-1]
+        return run.checkpoints.read_parameters(step, shapes)
+    except DamagedCheckpoint as error:
+        raise InputError(f"{error}\nChoose another with {run.path}@STEP, from {steps}.") from None

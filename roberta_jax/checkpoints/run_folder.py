@@ -1,0 +1,131 @@
+"""A run's folder: what the run is, its tokenizer and its checkpoints (see docs/formats.md)."""
+
+import contextlib
+import dataclasses
+import fcntl
+import importlib.metadata
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from roberta_jax.checkpoints.orbax_store import CheckpointStore
+from roberta_jax.errors import InputError
+from roberta_jax.model.spec import Architecture, Head
+from roberta_jax.storage import Path, in_bucket, read_versioned, write_json
+from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizer_formats import read_tokenizer
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+_PACKAGES = ("roberta-jax", "jax", "flax", "optax", "orbax-checkpoint", "tokenizers")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecord:
+    config: dict[str, Any]  # By dotted key.
+    architecture: Architecture
+    head: Head
+    # What may not differ when the run resumes.
+    identity: dict[str, Any]
+    # The arguments as the user gave them; for people to read.
+    sources: dict[str, Any]
+    # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
+    changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / RUN_FILE).exists()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = CheckpointStore(path / "checkpoints")
+
+    def read(self) -> RunRecord:
+        stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
+        head = {key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()}
+        stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
+        return RunRecord(
+            **{field.name: stored[field.name] for field in dataclasses.fields(RunRecord)}
+        )
+
+    def started_run(self) -> RunRecord | None:
+        """The run held here, if it has produced anything that could be lost."""
+        has_results = any((self.path / name).exists() for name in ("metrics.jsonl", "metrics"))
+        if is_run_folder(self.path):
+            return self.read() if has_results or self.checkpoints.steps() else None
+        for name in ("checkpoints", "metrics.jsonl", "metrics", TOKENIZER_FILE):
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.path} holds {name} but is not a run. Use another --workdir."
+                )
+        return None
+
+    def check_identity(self, identity: Mapping[str, Any]) -> None:
+        if not (started := self.started_run()):
+            return
+        given = _as_stored(identity)
+        if differences := _differences({key: started.identity.get(key) for key in given}, given):
+            listed = "".join(
+                f"\n  {key}: {old} there, {new} now" for key, (old, new) in differences.items()
+            )
+            raise InputError(
+                f"{self.path} holds a different run:{listed}\nUse another --workdir, with "
+                f"--init {self.path} to start from that run's weights."
+            )
+
+    def register(self, record: RunRecord, tokenizer: Tokenizer, step: int) -> None:
+        """Describe a new run, or note what a resume at `step` changes."""
+        started = self.started_run()
+        if started:
+            keys = _differences(started.config, _as_stored(record.config))
+            if not keys:
+                return
+            for key, (old, new) in keys.items():
+                logger.warning(f"From step {step:,} on, {key} is {new}; it was {old}.")
+            changes = [*started.changes, {"step": step, "keys": keys}]
+            record = dataclasses.replace(record, changes=changes)
+        versions = {package: _version(package) for package in _PACKAGES}
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
+        write_json(self.path / RUN_FILE, stored | {"versions": versions})
+        if not started:
+            tokenizer.save(self.path)
+
+    def read_tokenizer(self) -> Tokenizer:
+        return read_tokenizer(self.path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second command out. Buckets, and some network file systems, have no locks."""
+        if in_bucket(self.path):
+            yield
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        with open(self.path / ".lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another run is using {self.path} right now.") from None
+            except OSError:
+                logger.warning(f"{self.path} cannot be locked; start only one run in it.")
+            yield
+
+
+def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(values))
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """A key that an earlier release did not have is no difference."""
+    return {key: [old[key], new[key]] for key in new if key in old and old[key] != new[key]}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # Run from a checkout.
+        return None

@@ -1,0 +1,50 @@
+"""A trained model, wherever it is kept."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.roberta import roberta
+from roberta_jax.model.spec import Architecture, Compute, Head
+from roberta_jax.text.tokenizer import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredModel:
+    name: str
+    architecture: Architecture
+    head: Head | None  # None for a bare encoder.
+    tokenizer: Tokenizer
+    # Takes the shapes of the arrays that the model should have.
+    read: Callable[[Parameters], Parameters]
+    # The settings it was trained with, by dotted key; empty if it was not trained here.
+    config: dict[str, Any]
+    # Fingerprints of its training data.
+    trained_on: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.tokenizer.vocab_size > self.architecture.vocab_size:
+            raise InputError(
+                f"{self.name}: the tokenizer has {self.tokenizer.vocab_size:,} tokens, but the "
+                f"model has embeddings for {self.architecture.vocab_size:,}."
+            )
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        """Float32 NumPy arrays."""
+        shapes = roberta(self.architecture, self.head or Head("mlm"), Compute()).shapes
+        return self.read(shapes if self.head else {"encoder": shapes["encoder"]})
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the encoder's first numbers in every array; any training changes them."""
+        digest = hashlib.sha256()
+        for array in jax.tree.leaves(self.parameters["encoder"]):
+            digest.update(array.ravel()[:4096].tobytes())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,136 @@
+"""The commands and their flags. Each flag is named as the workflow's argument."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from roberta_jax.cli import launch
+from roberta_jax.errors import InputError
+
+OVERRIDE_PREFIX = "--config."
+TAKES_OVERRIDES = ("demo", "prepare", "pretrain", "finetune", "evaluate", "predict", "plan")
+
+_MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
+_TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
+_OVERRIDES = "--config.KEY=VALUE overrides a setting; docs/configuration.md lists the keys."
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="roberta-jax", description="Train a RoBERTa encoder on JAX.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, reads_files: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=_OVERRIDES if name in TAKES_OVERRIDES else None,
+            allow_abbrev=False,
+            # A flag that is not given takes the Python function's default.
+            argument_default=argparse.SUPPRESS,
+        )
+        if reads_files:
+            added.add_argument("--encoding", help="of the input files (default: utf-8)")
+        return added
+
+    demo = command("demo", "Pretrain a tiny model on Python's own documentation.", False)
+    demo.add_argument("--workdir", metavar="DIR", help="keep the text and the run here")
+
+    tokenizer = command("tokenizer", "Train a tokenizer on a sample of a text.")
+    tokenizer.add_argument("text", nargs="+", metavar="TEXT", help=_TEXT)
+    tokenizer.add_argument("--out", required=True, metavar="DIR")
+    tokenizer.add_argument("--kind", choices=("byte-bpe", "char-bpe", "sentencepiece"))
+    tokenizer.add_argument("--vocab-size", type=int, metavar="N", help="default: 50265")
+    tokenizer.add_argument("--sample-characters", type=int, metavar="N", help="default: 100000000")
+    tokenizer.add_argument("--seed", type=int, help="of the sample")
+    _add_text_columns(tokenizer)
+
+    prepare = command("prepare", "Tokenize a corpus once, for any number of runs.")
+    prepare.add_argument("text", nargs="+", metavar="TEXT", help=_TEXT)
+    prepare.add_argument("--tokenizer", required=True, help="a tokenizer folder, or a model")
+    prepare.add_argument("--out", required=True, metavar="DIR")
+    prepare.add_argument("--show", type=int, metavar="N", help="print N decoded, masked rows")
+
+    pretrain = command("pretrain", "Train a masked language model; the same command resumes.")
+    _add_config(pretrain, "pretrain:tiny, :small, :base, :large or :continue")
+    pretrain.add_argument(
+        "--data", required=True, nargs="+", action="extend", help=f"prepared corpora, or {_TEXT}"
+    )
+    pretrain.add_argument("--workdir", required=True, metavar="DIR")
+    pretrain.add_argument("--tokenizer", help="a tokenizer folder or a model (default: train one)")
+    pretrain.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
+
+    finetune = command("finetune", "Train a task's head and the encoder; the same command resumes.")
+    _add_config(finetune, "glue:mrpc, squad:v1, squad:v2, race or classify")
+    finetune.add_argument("--data", required=True, help="a file, a task's folder, or tfds:NAME")
+    finetune.add_argument("--dev", help="default: the folder's dev set, or a part of --data")
+    finetune.add_argument("--init", required=True, metavar="MODEL", help=_MODEL)
+    finetune.add_argument("--workdir", required=True, metavar="DIR")
+
+    evaluate = command("evaluate", "Score a model on a data set.")
+    evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
+    evaluate.add_argument("--data", required=True, nargs="+", action="extend", metavar="PATH")
+    evaluate.add_argument("--task", metavar="NAME", help="mlm or a preset (default: the model's)")
+    evaluate.add_argument("--split", metavar="NAME", help="default: the dev or held-out part")
+    evaluate.add_argument("--predictions", metavar="FILE", help="also write every prediction")
+
+    predict = command("predict", "Print one JSON line for each input.")
+    predict.add_argument("model", metavar="MODEL", help=_MODEL)
+    predict.add_argument(
+        "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
+    )
+
+    export = command("export", "Write a Hugging Face folder.", False)
+    export.add_argument("model", metavar="MODEL", help=_MODEL)
+    export.add_argument("--out", required=True, metavar="DIR")
+
+    augment = command("augment", "Print a file with augmented copies of its rows.")
+    augment.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines or text lines")
+    augment.add_argument("--method", choices=("aeda",))
+    augment.add_argument(
+        "--copies", type=int, metavar="N", help="beside each original (default: 1)"
+    )
+    augment.add_argument("--seed", type=int)
+    augment.add_argument("--out", metavar="FILE", help="default: standard output")
+    _add_text_columns(augment)
+
+    plan = command("plan", "Compile a train step and report its memory, without any data.", False)
+    _add_config(plan, "pretrain:base")
+    plan.add_argument("--topology", help="an absent TPU, as in v5e:16x16 (default: local devices)")
+    plan.add_argument("--init", metavar="MODEL", help="takes the size from it (default: base)")
+
+    summary = "Run a command on a Cloud TPU pod or a Slurm cluster."
+    launch.add_arguments(commands.add_parser("launch", help=summary, description=summary))
+    return parser
+
+
+def _add_config(command: argparse.ArgumentParser, examples: str) -> None:
+    command.add_argument(
+        "--config", required=True, help=f"a preset such as {examples}, or FILE.py[:VARIANT]"
+    )
+
+
+def _add_text_columns(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--text-columns",
+        type=lambda names: names.split(","),
+        metavar="A,B",
+        help="a table's columns, by name or by position from 0 (default: text)",
+    )
+
+
+def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Take out `--config.KEY=VALUE` and `--config.KEY VALUE`."""
+    rest, overrides = [], {}
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith(OVERRIDE_PREFIX):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(OVERRIDE_PREFIX).partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise InputError(f"{word} needs a value, as in {word}=VALUE.")
+        overrides[key] = value
+    return rest, overrides

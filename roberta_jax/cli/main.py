@@ -1,0 +1,79 @@
+"""`roberta-jax`: results go to stdout as JSON, everything else to stderr."""
+
+import json
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import roberta_jax
+from roberta_jax.cli import launch, process
+from roberta_jax.cli.arguments import TAKES_OVERRIDES, build_parser, split_overrides
+from roberta_jax.errors import InputError, Preempted, RunError
+
+logger = logging.getLogger(__name__)
+
+FAILED, MISTAKE, PREEMPTED, INTERRUPTED, PIPE_CLOSED = 1, 2, 75, 130, 141
+_TRAINING = ("demo", "pretrain", "finetune")
+
+
+def run() -> NoReturn:
+    words = sys.argv[1:]
+    process.set_up_process()
+    if words and words[0] in _TRAINING:
+        process.stop_on_sigterm()
+    if words and words[0] in (*_TRAINING, "evaluate", "predict"):
+        process.keep_freed_memory()
+    try:
+        status = main(words)
+    except Exception:
+        traceback.print_exc()
+        status = FAILED
+    process.leave(status)
+
+
+def main(words: Sequence[str]) -> int:
+    process.set_up_logging()
+    try:
+        return _dispatch(list(words))
+    except Preempted as stop:
+        logger.warning(stop)
+        return PREEMPTED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # As in `predict | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (InputError, RunError, OSError) as error:
+        logger.error(error)
+        is_mistake = isinstance(
+            error, InputError | PermissionError | NotADirectoryError | FileExistsError
+        )
+        return MISTAKE if is_mistake else FAILED
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = build_parser()
+    if words[:1] == ["launch"]:
+        cut = words.index("--") if "--" in words else len(words)
+        return launch.run(parser.parse_args(words[:cut]), words[cut + 1 :])
+    words, overrides = split_overrides(words)
+    arguments = vars(parser.parse_args(words))
+    command = arguments.pop("command")
+    if command in TAKES_OVERRIDES:
+        arguments["overrides"] = overrides
+    elif overrides:
+        raise InputError(f"`{command}` takes no --config.KEY settings; see its --help.")
+    workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
+    _print(workflow(**arguments), indent=2 if sys.stdout.isatty() or "show" in arguments else None)
+    return 0
+
+
+def _print(result: Any, indent: int | None) -> None:
+    if isinstance(result, Iterator):
+        for item in result:
+            _print(item, indent=None)
+    elif result is not None:
+        print(json.dumps(result, ensure_ascii=False, indent=indent), flush=True)

@@ -1,0 +1,70 @@
+"""Process-wide settings. They belong to the command line; the library leaves them alone."""
+
+import ctypes
+import logging
+import os
+import platform
+import signal
+import sys
+from typing import Any, NoReturn
+
+from roberta_jax.errors import Preempted
+
+_QUIET = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "GRPC_VERBOSITY": "NONE",
+    "GLOG_minloglevel": "3",
+    "HF_HUB_VERBOSITY": "error",
+}
+# glibc's numbers for mallopt.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+class _StderrHandler(logging.Handler):
+    """Looks `sys.stderr` up each time, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        print(f"{level}{record.getMessage()}", file=sys.stderr, flush=True)
+
+
+def set_up_logging() -> None:
+    logger = logging.getLogger("roberta_jax")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # Our own messages report whatever of Orbax's and TFDS's logging matters.
+    logging.getLogger("absl").disabled = True
+
+
+def set_up_process() -> None:
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+
+def keep_freed_memory() -> None:
+    """XLA frees its scratch memory after every step; faulting it in again is slow on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def stop_on_sigterm() -> None:
+    """Outside the training loop, which has its own handler, there is nothing to save."""
+
+    def stop(*_: Any) -> NoReturn:
+        raise Preempted("Stopped on request; the same command resumes.")
+
+    signal.signal(signal.SIGTERM, stop)
+
+
+def leave(status: int) -> NoReturn:
+    """After a failure in a cluster, skip JAX's exit barrier: the others may never reach it."""
+    jax = sys.modules.get("jax")
+    if status == 1 and jax and jax.distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

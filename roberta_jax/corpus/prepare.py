@@ -1,0 +1,180 @@
+"""Tokenize raw text into a prepared corpus: in bounded memory, on all cores, restartably."""
+
+import functools
+import hashlib
+import io
+import logging
+import os
+from collections.abc import Iterable, Iterator
+
+import joblib
+import numpy as np
+from numpy.typing import NDArray
+
+from roberta_jax.corpus.holdout import choose_holdout
+from roberta_jax.corpus.prepared import (
+    Manifest,
+    PreparedCorpus,
+    corpus_fingerprint,
+    is_prepared,
+    shard_path,
+    write_manifest,
+)
+from roberta_jax.corpus.shard import (
+    Gap,
+    Sentences,
+    Shard,
+    join_shards,
+    token_type,
+    tokenize_shard,
+)
+from roberta_jax.corpus.sources import RawText
+from roberta_jax.errors import InputError
+from roberta_jax.progress import progress
+from roberta_jax.storage import Path, read_json, write_json, write_whole
+from roberta_jax.text.documents import DOCUMENT_END
+from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizer_formats import read_tokenizer
+
+logger = logging.getLogger(__name__)
+
+# Rows do not span shards, so changing this changes the stream of a given text.
+SHARD_CHARACTERS = 16_000_000
+
+
+def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> PreparedCorpus:
+    fingerprint = corpus_fingerprint(text.survey.digest, tokenizer.fingerprint)
+    if is_prepared(folder):
+        corpus = PreparedCorpus(folder)
+        if corpus.fingerprint != fingerprint:
+            raise InputError(f"{folder} holds a different prepared corpus. Choose another folder.")
+        return corpus
+    if (folder / TOKENIZER_FILE).exists():
+        if read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
+            raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
+    else:
+        tokenizer.save(folder)
+    _finish(folder, text, tokenizer, _write_shards(text, tokenizer, folder))
+    return PreparedCorpus(folder)
+
+
+def shard_lines(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Close a full shard at a document's end, or at a line's if the document goes on and on."""
+    shard: list[str] = []
+    size = 0
+    for line in lines:
+        between_documents = shard[-1:] == [DOCUMENT_END]
+        if line and size >= SHARD_CHARACTERS * (1 if between_documents else 1.5):
+            yield shard
+            shard, size = [], 0
+        shard.append(line)
+        size += len(line)
+    yield shard
+
+
+def _write_shards(text: RawText, tokenizer: Tokenizer, folder: Path) -> list[int]:
+    characters = text.survey.characters
+    workers = min(joblib.cpu_count(), characters // SHARD_CHARACTERS) or 1
+    jobs = (
+        joblib.delayed(_write_shard)(lines, folder, shard, tokenizer.fingerprint)
+        for shard, lines in enumerate(shard_lines(text.lines()))
+    )
+    pool = joblib.Parallel(workers, return_as="generator", batch_size=1, initializer=_use_one_core)
+    shard_tokens, done = [], 0
+    with progress("Tokenizing", characters) as report:
+        for summary in pool(jobs):
+            shard_tokens.append(summary["tokens"])
+            done += summary["characters"]
+            report(done, "characters")
+    return shard_tokens
+
+
+def _use_one_core() -> None:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
+@functools.lru_cache(maxsize=1)
+def _saved_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
+    """Workers load it once. The fingerprint tells the cache when a folder has been reused."""
+    return read_tokenizer(folder)
+
+
+def _write_shard(lines: list[str], folder: Path, shard: int, tokenizer: str) -> dict:
+    """The summary is written last, so one that matches marks work that need not be repeated."""
+    path = shard_path(folder, shard)
+    source = corpus_fingerprint(hashlib.sha256("\n".join(lines).encode()).hexdigest(), tokenizer)
+    summary_path = path.with_suffix(".json")
+    if summary_path.exists() and (summary := read_json(summary_path))["source"] == source:
+        return summary
+    summary_path.unlink(missing_ok=True)
+    tokenized = tokenize_shard(lines, _saved_tokenizer(folder, tokenizer))
+    tokenized.write(path)
+    summary = {
+        "source": source,
+        "characters": sum(map(len, lines)),
+        "tokens": len(tokenized.tokens),
+    }
+    write_json(summary_path, summary)
+    return summary
+
+
+def _finish(folder: Path, text: RawText, tokenizer: Tokenizer, shard_tokens: list[int]) -> None:
+    """Set the validation text aside and count tokens. The manifest comes last."""
+    dtype = token_type(tokenizer.vocab_size)
+    holdout = choose_holdout(shard_tokens, lambda shard: Sentences.read(shard_path(folder, shard)))
+    counts = np.zeros(tokenizer.vocab_size, np.int64)
+    held_out, documents = [], 0
+    with progress("Counting tokens", len(shard_tokens)) as report:
+        for number in range(len(shard_tokens)):
+            shard = Shard.read(shard_path(folder, number), dtype)
+            counts += np.bincount(shard.tokens, minlength=len(counts))
+            documents += int((shard.sentences.gaps == Gap.DOCUMENT).sum())
+            runs = holdout.runs[holdout.runs["shard"] == number]
+            held_out += [shard.part(run["first"], run["stop"]) for run in runs]
+            report(number + 1, "shards")
+    validation = join_shards(held_out)
+    unknown = int(counts[tokenizer.unk])
+    counts -= np.bincount(validation.tokens, minlength=len(counts))
+    counts[tokenizer.special_ids] = 0
+    if not counts.any():
+        raise InputError(
+            f"There is nothing to mask in {', '.join(text.sources)}: the tokenizer knows none of "
+            "its characters. Train a tokenizer on this text."
+        )
+    validation.write(folder / "validation")
+    _write_array(folder / "held_out.npy", holdout.runs)
+    _write_array(folder / "token_counts.npy", counts)
+    manifest = Manifest(
+        text=text.survey.digest,
+        tokenizer=tokenizer.fingerprint,
+        token_type=dtype.str,
+        shard_tokens=shard_tokens,
+        documents=documents,
+        unknown_tokens=unknown,
+        validation_tokens=len(validation.tokens),
+        validation_is_whole_documents=holdout.whole_documents,
+    )
+    write_manifest(folder, manifest)
+
+
+def _write_array(path: Path, array: NDArray) -> None:
+    content = io.BytesIO()
+    np.save(content, array)
+    write_whole(path, content.getvalue())
+
+
+def describe_corpus(corpus: PreparedCorpus) -> None:
+    manifest = corpus.manifest
+    tokens = sum(manifest.shard_tokens)
+    logger.info(
+        f"Corpus: {manifest.documents:,} documents, {tokens:,} tokens, of which "
+        f"{manifest.validation_tokens:,} are held out."
+    )
+    if not manifest.validation_is_whole_documents:
+        logger.warning(
+            "Too few documents to hold out whole ones, so validation is a run of lines. If each "
+            "line is a document, set data.documents=line."
+        )
+    if manifest.unknown_tokens:
+        share = manifest.unknown_tokens / tokens
+        logger.warning(f"{manifest.unknown_tokens:,} tokens ({share:.3%}) are <unk>.")

@@ -1,0 +1,134 @@
+"""A stretch of tokenized text, and where its sentences end."""
+
+import dataclasses
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import sentencex
+from numpy.typing import NDArray
+
+from roberta_jax.storage import Path, write_whole
+from roberta_jax.text.documents import DOCUMENT_END, pieces
+from roberta_jax.text.tokenizer import Tokenizer
+
+# These two bound the tokenizer's memory, which is some hundred bytes for each token.
+PIECE_CHARACTERS = 20_000
+BATCH_CHARACTERS = 1_000_000
+
+# `end` is the offset after a sentence's text; `gap` counts the `</s>` tokens that follow it.
+SENTENCE = np.dtype([("end", "<u4"), ("gap", "u1")])
+
+
+class Gap(enum.IntEnum):
+    SENTENCE = 0
+    LINE = 1
+    DOCUMENT = 2
+
+
+def token_type(vocab_size: int) -> np.dtype:
+    return np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentences:
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    gaps: NDArray[np.uint8]
+
+    @classmethod
+    def from_lengths(cls, lengths: NDArray[np.int64], gaps: NDArray[np.uint8]) -> "Sentences":
+        ends = np.cumsum(lengths + gaps) - gaps
+        return cls(ends - lengths, ends, gaps)
+
+    @classmethod
+    def read(cls, shard: Path) -> "Sentences":
+        stored = np.frombuffer(shard.with_suffix(".sentences").read_bytes(), SENTENCE)
+        ends = stored["end"].astype(np.int64)
+        return cls(np.r_[0, ends + stored["gap"]][:-1], ends, stored["gap"])
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __getitem__(self, chosen: slice | NDArray) -> "Sentences":
+        return Sentences(self.starts[chosen], self.ends[chosen], self.gaps[chosen])
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    tokens: NDArray[np.unsignedinteger]
+    sentences: Sentences
+
+    @classmethod
+    def read(cls, path: Path, dtype: np.dtype) -> "Shard":
+        tokens = np.frombuffer(path.with_suffix(".tokens").read_bytes(), dtype)
+        return cls(tokens, Sentences.read(path))
+
+    def write(self, path: Path) -> None:
+        stored = np.empty(len(self.sentences), SENTENCE)
+        stored["end"], stored["gap"] = self.sentences.ends, self.sentences.gaps
+        write_whole(path.with_suffix(".tokens"), self.tokens.tobytes())
+        write_whole(path.with_suffix(".sentences"), stored.tobytes())
+
+    def part(self, first: int, stop: int) -> "Shard":
+        """A copy of a run of sentences."""
+        chosen = self.sentences[first:stop]
+        tokens = self.tokens[chosen.starts[0] : chosen.ends[-1] + chosen.gaps[-1]].copy()
+        return Shard(
+            tokens, Sentences.from_lengths(chosen.ends - chosen.starts, chosen.gaps.copy())
+        )
+
+
+def join_shards(shards: Sequence[Shard]) -> Shard:
+    lengths = np.concatenate([shard.sentences.ends - shard.sentences.starts for shard in shards])
+    gaps = np.concatenate([shard.sentences.gaps for shard in shards])
+    tokens = np.concatenate([shard.tokens for shard in shards])
+    return Shard(tokens, Sentences.from_lengths(lengths, gaps))
+
+
+def tokenize_shard(lines: Sequence[str], tokenizer: Tokenizer) -> Shard:
+    """Encode lines whole and find sentence ends by offset; encoding sentences changes tokens."""
+    dtype = token_type(tokenizer.vocab_size)
+    chunks: list[NDArray] = []
+    ends: list[int] = []
+    total = 0
+    line_ends: dict[int, int] = {}
+    for batch in _batches(lines):
+        tokens: list[int] = []
+        encodings = tokenizer.encode_with_offsets([piece for piece, _ in batch])
+        for (piece, gap), encoding in zip(batch, encodings, strict=True):
+            offset = total + len(tokens)
+            for sentence in sentencex.get_sentence_boundaries("en", piece)[1:]:
+                if first_token := encoding.char_to_token(sentence["start_index"]):
+                    ends.append(offset + first_token)
+            tokens += encoding.ids
+            if gap:
+                line_ends[total + len(tokens)] = gap
+                tokens += [tokenizer.eos] * gap
+        chunks.append(np.array(tokens, dtype))
+        total += len(tokens)
+    all_ends = np.unique(np.array([*ends, *line_ends], np.int64))
+    gaps = np.array([line_ends.get(end, Gap.SENTENCE) for end in all_ends.tolist()], np.uint8)
+    starts = np.r_[0, all_ends + gaps][:-1]
+    return Shard(np.concatenate(chunks), Sentences(starts, all_ends, gaps))
+
+
+def _batches(lines: Sequence[str]) -> Iterator[list[tuple[str, int]]]:
+    """Group pieces of lines, each with the number of `</s>` tokens that follow it."""
+    batch: list[tuple[str, int]] = []
+    size = 0
+    for line, following in itertools.zip_longest(lines, lines[1:]):
+        if line == DOCUMENT_END:
+            continue
+        line_gap = Gap.DOCUMENT if following == DOCUMENT_END else Gap.LINE
+        remaining = len(line)
+        for piece in pieces(line, PIECE_CHARACTERS):
+            remaining -= len(piece)
+            batch.append((piece, 0 if remaining else line_gap))
+            size += len(piece)
+            if size >= BATCH_CHARACTERS:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch

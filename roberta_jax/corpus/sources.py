@@ -1,0 +1,57 @@
+"""Raw text from any mix of files, folders, patterns and TFDS data sets."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+
+from roberta_jax.corpus.tfds import is_tfds, read_tfds
+from roberta_jax.errors import InputError
+from roberta_jax.progress import progress
+from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.text.documents import Reading, file_lines, record_lines
+from roberta_jax.text.files import find_files
+
+
+def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(map(str, given))
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    digest: str
+    characters: int
+
+
+@dataclasses.dataclass(frozen=True)
+class RawText:
+    sources: tuple[str, ...]
+    reading: Reading = Reading()
+
+    def lines(self) -> Iterator[str]:
+        """Stripped lines; an empty one ends a document."""
+        for path in find_files([source for source in self.sources if not is_tfds(source)]):
+            yield from file_lines(path, self.reading)
+        for source in filter(is_tfds, self.sources):
+            yield from record_lines(read_tfds(source, "train"), source, self.reading)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        """Read everything once, so that a bad file is found before any slow work or writing."""
+        digest, characters = hashlib.sha256(), 0
+        with progress("Reading", total=None) as report:
+            for number, line in enumerate(self.lines()):
+                digest.update(f"{line}\n".encode())
+                characters += len(line)
+                if number % 1000 == 0:
+                    report(characters, "characters")
+        if not characters:
+            raise InputError(f"There is no text in {', '.join(self.sources)}.")
+        return Survey(digest.hexdigest()[:16], characters)
+
+    def check_apart_from(self, output: Path) -> None:
+        """Files written inside a source folder would be read as text the next time."""
+        for source in self.sources:
+            if not is_tfds(source) and as_path(source) in (output, *output.parents):
+                raise InputError(f"{output} is inside the data, {source}. Choose a folder outside.")

@@ -1,0 +1,36 @@
+"""Any NNX module, in the form that the trainer takes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import nnx
+from jaxtyping import PRNGKeyArray
+
+# A model's arrays as nested dictionaries: what is trained, sharded and stored.
+Parameters = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """A model without its arrays: NNX's graph is split off once, and merged inside `jax.jit`."""
+
+    graph: nnx.GraphDef
+    shapes: Parameters
+    initialize: Callable[[PRNGKeyArray], Parameters]
+
+    @classmethod
+    def of(cls, build: Callable[[nnx.Rngs], nnx.Module]) -> "Blueprint":
+        graph, state = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), nnx.to_pure_dict(state)
+        )
+        return cls(graph, shapes, lambda key: nnx.to_pure_dict(nnx.state(build(nnx.Rngs(key)))))
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
+
+    def bind(self, parameters: Parameters) -> Any:
+        return nnx.merge(self.graph, parameters)

@@ -1,0 +1,68 @@
+"""One row of a user's table, and where it came from."""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from roberta_jax.errors import InputError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# "1,234" could be either a thousand or a decimal, so it does not match.
+_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    values: Mapping[str, Any]
+    where: str
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}: {problem}")
+
+    def field(self, name: str) -> Any:
+        if name not in self.values:
+            raise self.error(f"no field {name!r}; it has {', '.join(self.values) or 'none'}.")
+        return self.values[name]
+
+    def text(self, name: str) -> str:
+        value = self.field(name)
+        if isinstance(value, bool | int | float):
+            return json.dumps(value)
+        if not isinstance(value, str):
+            raise self.error(f"{name!r} should be text, not {json.dumps(value, default=str):.40}.")
+        if _SURROGATE.search(value):
+            raise self.error(f"{name!r} holds half of a surrogate pair, which is not a character.")
+        return value
+
+    def number(self, name: str) -> float:
+        text = self.text(name).strip()
+        try:
+            value = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"{name!r} should be a number written like 1234.5, not {text!r}.")
+        return value
+
+    def items(self, name: str) -> list[Any]:
+        value = self.field(name)
+        if not isinstance(value, list):
+            raise self.error(f"{name!r} should be a list.")
+        return value
+
+
+def parse_object(text: str, where: str, advice: str = "") -> Record:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}: not valid JSON ({error}). {advice}".strip()) from None
+    return as_record(value, where, advice)
+
+
+def as_record(value: Any, where: str, advice: str = "") -> Record:
+    if not isinstance(value, dict):
+        raise InputError(f"{where}: expected a JSON object. {advice}".strip())
+    return Record(value, where)

@@ -1,0 +1,196 @@
+"""Several processes as one job: joining, taking turns, and waits that have a limit."""
+
+import concurrent.futures
+import contextlib
+import ipaddress
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from roberta_jax import progress
+from roberta_jax.errors import InputError, RunError
+
+logger = logging.getLogger(__name__)
+
+VARIABLES = ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
+LAUNCHER_VARIABLE = "ROBERTA_JAX_CLUSTER"
+WAIT_VARIABLE = "ROBERTA_JAX_WAIT_SECONDS"
+DEFAULT_WAIT_SECONDS = 1800
+# Say what is awaited before JAX, which ends the job after 100 s without a host's heartbeat.
+NOTICE_SECONDS = 60
+
+
+def join_cluster() -> None:
+    """Join the cluster that the environment describes. Nothing is ever discovered on a guess."""
+    if jax.distributed.is_initialized():
+        return
+    settings = cluster_settings(os.environ)
+    if settings is None:
+        _refuse_to_work_alone()
+        return
+    # Every process handles SIGTERM itself, and they agree on a step inside the train step.
+    jax.config.update("jax_enable_preemption_service", False)
+    with _watched("every process to join the cluster"):
+        jax.distributed.initialize(**settings, initialization_timeout=wait_seconds() + 30)
+        jax.devices()
+
+
+def cluster_settings(environment: Mapping[str, str]) -> dict[str, Any] | None:
+    missing = [name for name in VARIABLES if not environment.get(name)]
+    if len(missing) == len(VARIABLES):
+        launcher = environment.get(LAUNCHER_VARIABLE)
+        if launcher not in (None, "", "tpu"):
+            raise InputError(f"{LAUNCHER_VARIABLE} is {launcher!r}; its only value is 'tpu'.")
+        return {} if launcher else None
+    if missing:
+        raise InputError(f"To join a cluster, also set {' and '.join(missing)}.")
+    address, count, index = (environment[name] for name in VARIABLES)
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal()):
+        raise InputError(f"{VARIABLES[0]} is {address!r}; it should be HOST:PORT.")
+    if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+        raise InputError(f"{VARIABLES[2]}={index} must be a number below {VARIABLES[1]}={count}.")
+    return {
+        "coordinator_address": address,
+        "coordinator_bind_address": address if _is_loopback(host) else None,
+        "num_processes": int(count),
+        "process_id": int(index),
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host == "localhost"
+
+
+def _refuse_to_work_alone() -> None:
+    """Unjoined workers would each train on everything and overwrite each other's files."""
+    advice = f"Use `roberta-jax launch`, or set {', '.join(VARIABLES)} in each process"
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        raise InputError(f"This is one of several tasks in a Slurm step. {advice}.")
+    if "," in os.environ.get("TPU_WORKER_HOSTNAMES", "") or jax.process_count() > 1:
+        raise InputError(
+            f"This is one of several hosts of a TPU slice. {advice}, or {LAUNCHER_VARIABLE}=tpu."
+        )
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def wait_seconds() -> int:
+    value = os.environ.get(WAIT_VARIABLE, str(DEFAULT_WAIT_SECONDS))
+    if not value.isdecimal() or not int(value):
+        raise InputError(f"{WAIT_VARIABLE} is {value!r}; it should be a positive whole number.")
+    return int(value)
+
+
+@contextlib.contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Wrap anything that cannot finish without the other processes."""
+    if not jax.distributed.is_initialized():
+        yield
+        return
+    with _watched(what):
+        yield
+
+
+@contextlib.contextmanager
+def _watched(what: str) -> Iterator[None]:
+    limit, done = wait_seconds(), threading.Event()
+
+    def watch() -> None:
+        notice = min(NOTICE_SECONDS, limit / 2)
+        if done.wait(notice):
+            return
+        logger.warning(f"Still waiting for {what}.")
+        if not done.wait(limit - notice):
+            logger.error(f"Gave up after {limit} s of waiting for {what}; see {WAIT_VARIABLE}.")
+            os._exit(1)  # A blocked collective cannot be interrupted.
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error) or not _is_runtime_failure(error):
+            raise
+        raise RunError(f"Failed while waiting for {what}; did a process die? {error}") from error
+    finally:
+        done.set()
+
+
+def _is_runtime_failure(error: Exception) -> bool:
+    """JAX reports some failed collectives as a ValueError with a status code."""
+    return isinstance(error, jax.errors.JaxRuntimeError) or str(error).partition(":")[0].isupper()
+
+
+def true_everywhere(value: bool, what: str) -> bool:
+    if jax.process_count() == 1:
+        return value
+    with waiting_for(what):
+        return bool(multihost_utils.process_allgather(np.int32(value)).all())
+
+
+def on_leader(what: str, work: Callable[[], Any]) -> Any:
+    """Do `work` once, and give every process its result, as JSON, or its error.
+
+    The others wait for as long as the leader keeps reporting progress.
+    """
+    if jax.process_count() == 1:
+        return json.loads(json.dumps(work()))
+    future: concurrent.futures.Future = concurrent.futures.Future()
+    if is_leader():
+        threading.Thread(target=_resolve, args=(future, work), daemon=True).start()
+    started = time.monotonic()
+    while True:
+        message = None
+        if is_leader():
+            concurrent.futures.wait([future], timeout=min(5, wait_seconds() / 4))
+            message = _status(future, what, started)
+        with waiting_for(f"process 0 to finish {what}"):
+            message = _broadcast(message)
+        if message is None:
+            continue
+        if "result" in message:
+            return message["result"]
+        if future.done():
+            future.result()
+        raise (InputError if message["is_input_error"] else RunError)(message["error"])
+
+
+def _resolve(future: concurrent.futures.Future, work: Callable[[], Any]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+
+
+def _status(future: concurrent.futures.Future, what: str, started: float) -> dict[str, Any] | None:
+    if not future.done():
+        if time.monotonic() - max(started, progress.last_report_time()) < wait_seconds():
+            return None
+        stalled = f"Process 0 made no progress {what} for {wait_seconds()} s; see {WAIT_VARIABLE}."
+        return {"error": stalled, "is_input_error": False}
+    if error := future.exception():
+        return {"error": str(error), "is_input_error": isinstance(error, InputError | OSError)}
+    return {"result": future.result()}
+
+
+def _broadcast(message: Any) -> Any:
+    content = json.dumps(message).encode()
+    # Sizes are rounded up to a power of two, because each new size is compiled.
+    size = int(
+        multihost_utils.broadcast_one_to_all(np.int32(2 ** (len(content) + 255).bit_length()))
+    )
+    padded = np.frombuffer(content.ljust(size)[:size], np.uint8)
+    return json.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())

@@ -1,0 +1,54 @@
+"""Defaults that depend on the kind of device."""
+
+import os
+import pathlib
+from typing import Any
+
+from roberta_jax.model.spec import Architecture, Compute
+
+GIB = 2**30
+# For compiling without the devices at hand; keyed by JAX's `device_kind`.
+TPU_MEMORY = {
+    "TPU v4": 32 * GIB,
+    "TPU v5 lite": 16 * GIB,
+    "TPU v5": 95 * GIB,
+    "TPU v5p": 95 * GIB,
+    "TPU v6 lite": 32 * GIB,
+}
+# Larger micro-batches than these are no faster.
+CPU_TOKENS, ACCELERATOR_TOKENS = 2048, 32768
+CPU_ACTIVATION_BYTES = 4 * GIB
+# Weights, two moments, the summed and the current gradient, and a bfloat16 copy.
+BYTES_PER_PARAMETER = 22
+
+
+def has_fast_bfloat16(device: Any) -> bool:
+    if device.platform == "gpu":
+        return float(getattr(device, "compute_capability", 0)) >= 8
+    if device.platform == "cpu":
+        description = pathlib.Path("/proc/cpuinfo")
+        return description.exists() and "avx512_bf16" in description.read_text()
+    return True
+
+
+def memory_bytes(device: Any) -> int:
+    if device.platform == "cpu":
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if device.device_kind in TPU_MEMORY:
+        return TPU_MEMORY[device.device_kind]
+    return device.client.local_devices()[0].memory_stats()["bytes_limit"]
+
+
+def tokens_per_device(
+    device: Any, architecture: Architecture, compute: Compute, length: int, parameters: int
+) -> int:
+    """A cautious micro-batch size, from an estimate of what the backward pass keeps."""
+    layer = 40 * architecture.hidden_size + 8 * architecture.heads * length
+    layers = architecture.layers * layer
+    if compute.remat:
+        layers = 2 * layer + 4 * architecture.layers * architecture.hidden_size
+    per_token = layers * (1.6 if compute.dtype == "float32" else 1) + 2 * architecture.vocab_size
+    if device.platform == "cpu":
+        return min(CPU_TOKENS, int(CPU_ACTIVATION_BYTES / per_token))
+    free = 0.8 * memory_bytes(device) - BYTES_PER_PARAMETER * parameters
+    return min(ACCELERATOR_TOKENS, int(free / per_token))

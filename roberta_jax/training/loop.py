@@ -1,0 +1,170 @@
+"""The training loop that pretraining and every fine-tuning task share."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import jax
+
+from roberta_jax.checkpoints.run_folder import RunFolder
+from roberta_jax.errors import Preempted, RunError
+from roberta_jax.progress import Report, progress
+from roberta_jax.training.cluster import is_leader, waiting_for
+from roberta_jax.training.logs import open_log
+from roberta_jax.training.saving import Progress, Saver, is_finite
+from roberta_jax.training.sharding import Batch
+from roberta_jax.training.signals import Signal, Signals
+from roberta_jax.training.step import State, Trainer
+from roberta_jax.training.task import Task
+
+logger = logging.getLogger(__name__)
+
+# Far beyond any cross-entropy, or squared error of targets between 0 and 1, in a healthy run.
+DIVERGED_LOSS = 100.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Intervals:
+    """In updates, except for the minutes; 0 is never."""
+
+    log_every: int
+    eval_every: int
+    checkpoint_every: int
+    checkpoint_minutes: float
+    keep_last: int
+    keep_every: int
+
+
+class Loop:
+    def __init__(
+        self, trainer: Trainer, task: Task, run: RunFolder, intervals: Intervals, at: Progress
+    ) -> None:
+        self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
+        self._at = at
+        self._saver = Saver(run.checkpoints, intervals.keep_last, intervals.keep_every, at.step)
+        self._signals = Signals(intervals.checkpoint_minutes)
+        self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
+        self._restart_speedometer()
+
+    def train(self, state: State) -> Progress:
+        at, steps = self._at, self._trainer.optimizer.steps
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._signals.catching_sigterm())
+            if self._log:
+                stack.callback(self._log.close)
+            report = stack.enter_context(progress("Training", steps, at.step))
+            if at.step < steps:
+                batches = contextlib.closing(self._task.batches(range(at.step, steps)))
+                self._run_steps(state, stack.enter_context(batches), report)
+            elif not at.evaluation or at.evaluation["step"] != steps:
+                self._evaluate(state)
+            self._saver.finish()
+        return at
+
+    def _run_steps(self, state: State, batches: Iterable[Batch], report: Report) -> None:
+        at, intervals, steps = self._at, self._intervals, self._trainer.optimizer.steps
+        first = at.step + 1
+        unread: list[tuple[int, dict[str, Any]]] = []
+        for step, batch in enumerate(batches, first):
+            with waiting_for(f"step {step}"):
+                state, metrics = self._trainer.update(
+                    state, batch, step - 1, self._signals.current()
+                )
+            unread.append((step, metrics))
+            # Metrics are read one step late, so that the devices never wait for the host.
+            signal = self._read(*unread.pop(0), report) if len(unread) == 2 else Signal.NONE
+            if jax.process_count() == 1:
+                signal = self._signals.current()
+            evaluates = step == steps or _is_due(step, intervals.eval_every)
+            saves = (
+                step == steps
+                or signal != Signal.NONE
+                or any(
+                    _is_due(step, every)
+                    for every in (intervals.checkpoint_every, intervals.keep_every)
+                )
+            )
+            if not (evaluates or saves or step == first):
+                continue
+            self._read(*unread.pop(), report)
+            if evaluates:
+                self._evaluate(state)
+            if saves or at.best_step == step:
+                self._save(state)
+            if signal == Signal.STOP and step < steps:
+                self._saver.wait()
+                raise Preempted(f"Stopped after saving step {step:,}; the same command resumes.")
+            if step == first:  # Leave the compile time out.
+                self._restart_speedometer()
+
+    def _read(self, step: int, metrics: dict[str, Any], report: Report) -> Signal:
+        with waiting_for(f"step {step}"):
+            values = {name: value.item() for name, value in jax.device_get(metrics).items()}
+        if not (values["loss"] < DIVERGED_LOSS and math.isfinite(values["grad_norm"])):
+            # The weights that the previous step left are the ones at fault.
+            self._saver.discard(step - 1)
+            self._diverge(
+                step, f"loss {values['loss']:.4g}, gradient norm {values['grad_norm']:.4g}"
+            )
+        self._saver.check()
+        self._at.step = step
+        self._tokens += values.pop("tokens")
+        signal = Signal(values.pop("signal"))
+        speed = self._tokens / (time.monotonic() - self._timed_from)
+        report(step, f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s")
+        if step == self._trainer.optimizer.steps or _is_due(step, self._intervals.log_every):
+            self._write({"step": step, **values, "tokens_per_second": round(speed, 1)})
+            self._restart_speedometer()
+        return signal
+
+    def _evaluate(self, state: State) -> None:
+        at, started = self._at, time.monotonic()
+        self._check_finite(state)
+        scores = self._task.evaluate(state.parameters)
+        at.evaluation = {"step": at.step} | {f"eval_{name}": x for name, x in scores.items()}
+        self._write(at.evaluation)
+        shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
+        logger.info(f"Step {at.step:,}: {', '.join(shown)}")
+        if metric := self._task.metric:
+            best = at.best_evaluation
+            if best is None or scores[metric] > best.get(f"eval_{metric}", -math.inf):
+                at.best_step, at.best_evaluation = at.step, at.evaluation
+        self._timed_from += time.monotonic() - started
+
+    def _save(self, state: State) -> None:
+        self._check_finite(state)
+        if self._log:
+            self._log.flush()
+        self._saver.save(state, self._at)
+        self._signals.restart_clock()
+
+    def _check_finite(self, state: State) -> None:
+        with waiting_for(f"step {self._at.step}"):
+            finite = bool(is_finite(state))
+        if not finite:
+            self._saver.wait()
+            self._diverge(self._at.step, "the weights are no longer finite")
+
+    def _diverge(self, step: int, evidence: str) -> NoReturn:
+        saved = self._run.checkpoints.steps()
+        origin = f"the checkpoint of step {saved[-1]:,}" if saved else "the start"
+        raise RunError(
+            f"Training diverged at step {step:,} ({evidence}). Run the same command with a lower "
+            f"optimizer.learning_rate to go on from {origin}."
+        )
+
+    def _write(self, row: dict[str, Any]) -> None:
+        self._at.log_rows += 1
+        if self._log:
+            self._log.write(row)
+
+    def _restart_speedometer(self) -> None:
+        self._tokens, self._timed_from = 0, time.monotonic()
+
+
+def _is_due(step: int, every: int) -> bool:
+    return every > 0 and step % every == 0

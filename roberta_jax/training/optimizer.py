@@ -1,0 +1,64 @@
+"""AdamW with RoBERTa's schedule: linear warm-up, then linear decay to zero."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.blueprint import Parameters
+
+# {"mu": ..., "nu": ...}. Optax's own state is not stored, so that its classes may change.
+Moments = dict[str, Parameters]
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    steps: int
+    learning_rate: float
+    warmup: float  # A share of `steps` if below 1, and otherwise a number of steps.
+    weight_decay: float
+    beta1: float = 0.9
+    beta2: float = 0.98
+    epsilon: float = 1e-6
+    clip_norm: float = 0.0  # 0 is off.
+
+    def __post_init__(self) -> None:
+        if self.warmup_steps > self.steps:
+            raise InputError(
+                f"optimizer.warmup is {self.warmup_steps:,} steps, but the run has only "
+                f"{self.steps:,}. Lower it, or give a share such as 0.06."
+            )
+
+    @property
+    def warmup_steps(self) -> int:
+        return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
+
+    def rate(self, updates_done: Int[Array, ""]) -> Float[Array, ""]:
+        rising = updates_done / max(self.warmup_steps, 1)
+        falling = (self.steps - updates_done) / max(self.steps - self.warmup_steps, 1)
+        return self.learning_rate * jnp.where(updates_done < self.warmup_steps, rising, falling)
+
+    def initial_moments(self, parameters: Parameters) -> Moments:
+        return {name: jax.tree.map(jnp.zeros_like, parameters) for name in ("mu", "nu")}
+
+    def apply(
+        self,
+        parameters: Parameters,
+        moments: Moments,
+        gradients: Parameters,
+        updates_done: Int[Array, ""],
+    ) -> tuple[Parameters, Moments]:
+        """As in fairseq, every parameter decays, biases and norms included."""
+        adamw = optax.chain(
+            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
+            optax.adamw(
+                self.rate, self.beta1, self.beta2, self.epsilon, weight_decay=self.weight_decay
+            ),
+        )
+        state = optax.tree.set(adamw.init(parameters), count=updates_done, **moments)
+        updates, state = adamw.update(gradients, state, parameters)
+        moments = {name: optax.tree.get(state, name) for name in moments}
+        return optax.apply_updates(parameters, updates), moments

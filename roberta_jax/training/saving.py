@@ -1,0 +1,98 @@
+"""When checkpoints are kept, and which one a run resumes from."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from roberta_jax.checkpoints.orbax_store import CheckpointStore, CheckpointWriter, DamagedCheckpoint
+from roberta_jax.errors import InputError
+from roberta_jax.training.cluster import is_leader, on_leader, true_everywhere, waiting_for
+from roberta_jax.training.step import State
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """Stored with each checkpoint. The step is the only position in the data."""
+
+    step: int = 0
+    log_rows: int = 0
+    # The latest evaluation's row, and for a task with a metric the best one's.
+    evaluation: dict[str, Any] | None = None
+    best_evaluation: dict[str, Any] | None = None
+    best_step: int | None = None
+
+
+def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | None:
+    """Read the newest checkpoint that is whole."""
+    steps = on_leader("listing checkpoints", store.steps)
+    for step in reversed(steps):
+        restored = None
+        try:
+            parameters = store.read_sharded(step, "parameters", shapes.parameters)
+            moments = store.read_sharded(step, "optimizer", shapes.moments)
+            restored = State(parameters, moments), Progress(**store.read_progress(step))
+        except DamagedCheckpoint as error:
+            logger.warning(str(error))
+        if true_everywhere(restored is not None, f"every process to read checkpoint {step}"):
+            if step != steps[-1]:
+                logger.warning(f"Falling back to the checkpoint of step {step:,}.")
+            return restored
+    if steps:
+        raise InputError(f"No checkpoint in {store.folder} can be read. Nothing was changed.")
+    return None
+
+
+@jax.jit
+def is_finite(state: State) -> jax.Array:
+    return jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(state)]).all()
+
+
+class Saver:
+    """Old checkpoints go only once training has gone on well from a newer one."""
+
+    def __init__(self, store: CheckpointStore, keep_last: int, keep_every: int, step: int) -> None:
+        self._store, self._keep_last, self._keep_every = store, keep_last, keep_every
+        self._writer = CheckpointWriter(store)
+        self._saved_best: int | None = None
+        if is_leader():
+            # Anything after the step resumed from is damaged.
+            store.keep_only([saved for saved in store.steps() if saved <= step])
+            self._saved_best = store.read_progress(step)["best_step"] if step else None
+
+    def save(self, state: State, progress: Progress) -> None:
+        self.finish()
+        with waiting_for(f"every process to save step {progress.step}"):
+            self._writer.save(progress.step, *state, dataclasses.asdict(progress))
+        self._saved_best = progress.best_step
+
+    def check(self) -> None:
+        self._writer.check()
+
+    def wait(self) -> None:
+        with waiting_for(f"every process to save step {self._writer.last_step}"):
+            self._writer.wait()
+
+    def finish(self) -> None:
+        """Wait for the save in progress, then delete what is no longer kept."""
+        self.wait()
+        if is_leader():
+            steps = self._store.steps()
+            milestones = [
+                step for step in steps if self._keep_every and not step % self._keep_every
+            ]
+            best = [self._saved_best] if self._saved_best else []
+            self._store.keep_only({*steps[-self._keep_last :], *milestones, *best})
+        # Otherwise another host could begin the next save while the leader is still clearing.
+        true_everywhere(True, "process 0 to delete old checkpoints")
+
+    def discard(self, step: int) -> None:
+        """Take back this process's last save if it is of `step`."""
+        self.wait()
+        if is_leader() and self._writer.last_step == step:
+            self._store.remove(step)
+        true_everywhere(True, "process 0 to delete a checkpoint")

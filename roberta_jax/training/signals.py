@@ -1,0 +1,43 @@
+"""A host's reasons to save outside the schedule: the clock, and SIGTERM."""
+
+import contextlib
+import enum
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+
+class Signal(enum.IntEnum):
+    """All hosts act on the largest that any of them raises."""
+
+    NONE = 0
+    SAVE = 1
+    STOP = 2
+
+
+class Signals:
+    def __init__(self, minutes_between_saves: float) -> None:
+        self._interval = 60 * minutes_between_saves
+        self._terminated = False
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def current(self) -> Signal:
+        if self._terminated:
+            return Signal.STOP
+        is_due = 0 < self._interval < time.monotonic() - self._saved_at
+        return Signal.SAVE if is_due else Signal.NONE
+
+    @contextlib.contextmanager
+    def catching_sigterm(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous)

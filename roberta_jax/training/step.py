@@ -1,0 +1,124 @@
+"""One update: every micro-batch's gradient, summed, then AdamW."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from roberta_jax.model.blueprint import Blueprint, Parameters
+from roberta_jax.training.optimizer import Moments, Optimizer
+from roberta_jax.training.sharding import Batch, Devices
+from roberta_jax.training.task import Objective
+
+
+class State(NamedTuple):
+    parameters: Parameters
+    moments: Moments
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    model: Blueprint
+    objective: Objective
+    optimizer: Optimizer
+    devices: Devices
+    seed: int
+
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        """With each array's sharding."""
+        parameters = jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            self.model.shapes,
+            self.devices.parameter_shardings(self.model.shapes),
+        )
+        return State(parameters, {"mu": parameters, "nu": parameters})
+
+    def initial_state(self, pretrained: Parameters) -> State:
+        """Top-level parts that `pretrained` lacks start at random."""
+
+        def initialize(given: Parameters) -> State:
+            parameters = self.model.initialize(self._key(0)) | given
+            return State(parameters, self.optimizer.initial_moments(parameters))
+
+        sharded = jax.jit(initialize, out_shardings=self._state_shardings, donate_argnums=0)
+        return sharded(self.devices.place_parameters(pretrained))
+
+    def update(
+        self, state: State, local_batch: Batch, updates_done: int, signal: int = 0
+    ) -> tuple[State, dict[str, Array]]:
+        """Consumes `state`. The metric `signal` is the largest that any host passed."""
+        batch = self.devices.place_micro_batches(local_batch)
+        signals = jax.make_array_from_callback(
+            (self.devices.mesh.size,), self._one_per_device, lambda _: np.int32([signal])
+        )
+        with jax.set_mesh(self.devices.mesh):
+            return self._jitted(state, batch, np.int32(updates_done), signals)
+
+    def lower(self, batch: Batch) -> Any:
+        """Takes the shapes of a global batch; needs no real devices."""
+        step = jax.ShapeDtypeStruct((), jnp.int32, sharding=self.devices.sharding())
+        signals = jax.ShapeDtypeStruct(
+            (self.devices.mesh.size,), jnp.int32, sharding=self._one_per_device
+        )
+        with jax.sharding.use_abstract_mesh(self.devices.mesh.abstract_mesh):
+            traced = self._jitted.trace(self.state_shapes, batch, step, signals)
+            return traced.lower()
+
+    def gradients(
+        self, parameters: Parameters, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], Parameters]:
+        """Dividing by the global batch's weights makes the result the same however it is split."""
+        weights = self.objective.weights(batch)
+
+        @jax.value_and_grad
+        def share(parameters: Parameters, micro_batch: Batch, key: PRNGKeyArray) -> Array:
+            losses = self.objective.losses(self.model.bind(parameters), micro_batch, key)
+            return sum(losses[term] / jnp.where(w > 0, w, 1) for term, w in weights.items())
+
+        def add_share(total: Any, inputs: tuple[Batch, PRNGKeyArray]) -> tuple[Any, None]:
+            return optax.tree.add(total, share(parameters, *inputs)), None
+
+        keys = jax.random.split(key, len(batch["example_ids"]))
+        if len(keys) == 1:
+            return share(parameters, {name: array[0] for name, array in batch.items()}, keys[0])
+        zero = (jnp.zeros(()), optax.tree.zeros_like(parameters))
+        return jax.lax.scan(add_share, zero, (batch, keys))[0]
+
+    def _update(
+        self,
+        state: State,
+        batch: Batch,
+        updates_done: Int[Array, ""],
+        signals: Int[Array, "device"],
+    ) -> tuple[State, dict[str, Array]]:
+        loss, gradients = self.gradients(state.parameters, batch, self._key(updates_done + 1))
+        metrics = {
+            "loss": loss,
+            "grad_norm": optax.tree.norm(gradients),
+            "learning_rate": self.optimizer.rate(updates_done),
+            "tokens": jnp.sum(batch["example_ids"] > 0),
+            "signal": signals.max(),
+        }
+        return State(*self.optimizer.apply(*state, gradients, updates_done)), metrics
+
+    def _key(self, step: Any) -> PRNGKeyArray:
+        return jax.random.fold_in(jax.random.key(self.seed), step)
+
+    @functools.cached_property
+    def _jitted(self) -> Any:
+        shardings = (self._state_shardings, self.devices.sharding())
+        return jax.jit(self._update, out_shardings=shardings, donate_argnums=0)
+
+    @property
+    def _state_shardings(self) -> State:
+        return jax.tree.map(lambda shape: shape.sharding, self.state_shapes)
+
+    @property
+    def _one_per_device(self) -> Any:
+        return self.devices.sharding(self.devices.mesh.axis_names)

@@ -1,0 +1,72 @@
+"""A masked language model's loss on a text."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.corpus.prepare import prepare_corpus, shard_lines
+from roberta_jax.corpus.prepared import PreparedCorpus
+from roberta_jax.corpus.scored_rows import training_shards
+from roberta_jax.corpus.shard import tokenize_shard
+from roberta_jax.corpus.sources import RawText
+from roberta_jax.errors import InputError
+from roberta_jax.storage import Path
+from roberta_jax.tasks.mlm import MaskedLMScorer
+from roberta_jax.workflows import corpora
+from roberta_jax.workflows.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+SPLITS = ("validation", "train", "all")
+
+
+def evaluate_mlm(
+    model: StoredModel,
+    config: ConfigDict,
+    runtime: Runtime,
+    data: Sequence[str],
+    split: str | None,
+    encoding: str,
+) -> dict[str, Any]:
+    """Without a split: new raw text is scored whole, and anything else on its held-out part."""
+    if split not in (None, *SPLITS):
+        raise InputError(f"--split is {split!r}; for text, choose {', '.join(SPLITS)}.")
+    sources = corpora.open_sources(data, config.data, encoding)
+    is_training_text = any(corpora.text_digest(source) in model.trained_on for source in sources)
+    if is_training_text and split != "validation":
+        outcome = "so this score flatters it" if split else "so only its held-out part is scored"
+        logger.warning(f"The model was trained on this text, {outcome}.")
+    raw = [source for source in sources if isinstance(source, RawText)]
+    split = split or ("all" if raw == sources and not is_training_text else "validation")
+    rows = runtime.capacity.shape_for(config.train.batch_size, config.data.max_length).rows
+    masker, row_format = (
+        corpora.masker(config.data, model.tokenizer),
+        corpora.row_format(config.data),
+    )
+    score = MaskedLMScorer(runtime.model, runtime.devices, masker, row_format, rows)
+    parameters = runtime.devices.place_parameters(model.parameters)
+    if split == "all":
+        if raw != sources:
+            raise InputError("A prepared corpus has the splits validation and train.")
+        shards = (tokenize_shard(lines, model.tokenizer) for lines in shard_lines(raw[0].lines()))
+        return {"split": split, **score(parameters, shards, None)}
+    with tempfile.TemporaryDirectory() as scratch:
+        prepared = [_prepared(source, model, Path(scratch)) for source in sources]
+        counts = np.sum([corpus.token_counts for corpus in prepared], axis=0)
+        if split == "train":
+            shards = (shard for corpus in prepared for shard in training_shards(corpus))
+        else:
+            shards = (corpus.validation for corpus in prepared)
+        return {"split": split, **score(parameters, shards, counts)}
+
+
+def _prepared(source: corpora.Source, model: StoredModel, scratch: Path) -> PreparedCorpus:
+    if isinstance(source, RawText):
+        return prepare_corpus(source, model.tokenizer, scratch)
+    corpora.check_tokenizer(source, model.tokenizer)
+    return source

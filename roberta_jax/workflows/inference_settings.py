@@ -1,0 +1,44 @@
+"""The task and settings with which a stored model is evaluated or asked for predictions."""
+
+from ml_collections import ConfigDict
+
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
+from roberta_jax.model.spec import Head
+from roberta_jax.workflows.settings import (
+    Overrides,
+    apply_overrides,
+    flatten,
+    only_keys,
+    task_preset,
+)
+
+_RUNTIME_KEYS = (
+    *("train.precision", "train.batch_size", "train.micro_batch_size"),
+    *("mesh.fsdp", "mesh.tensor"),
+)
+_TRAINING_ONLY = ("data.weights", "data.masking")
+# Rows in one call; the micro-batch limit usually lowers it.
+BATCH_SIZE = 1024
+
+
+def required_head(model: StoredModel) -> Head:
+    if model.head is None:
+        raise InputError(f"{model.name} has no head that can be used here. Fine-tune it first.")
+    return model.head
+
+
+def inference_config(model: StoredModel, task: str, overrides: Overrides | None) -> ConfigDict:
+    """The task's preset, then the data settings the model was trained with, then `overrides`."""
+    config = task_preset(task)
+    config.train.batch_size = BATCH_SIZE
+    config.data.max_length = min(config.data.max_length, model.architecture.max_length)
+    data_keys = [key for key in flatten(config) if key.startswith("data.")]
+    data_keys = [key for key in data_keys if key not in _TRAINING_ONLY]
+    if model.config.get("task") == config.task:
+        apply_overrides(
+            config, {key: model.config[key] for key in data_keys if key in model.config}
+        )
+    apply_overrides(config, overrides or {})
+    only_keys(overrides, [*data_keys, *_RUNTIME_KEYS], "a model that is not being trained")
+    return config

@@ -1,0 +1,146 @@
+"""A trained model, ready to use from Python."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+
+from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
+from roberta_jax.model.blueprint import Blueprint, Parameters
+from roberta_jax.model.encoder import Encoder
+from roberta_jax.model.spec import Head
+from roberta_jax.storage import PathLike
+from roberta_jax.tasks.packing import Encoded
+from roberta_jax.tasks.prediction import (
+    CHUNK_EXAMPLES,
+    Outputs,
+    Prediction,
+    PredictionRunner,
+    Predictor,
+    SequenceRunner,
+)
+from roberta_jax.text.files import STANDARD_INPUT
+from roberta_jax.text.inputs import given_inputs, read_inputs
+from roberta_jax.text.records import Record
+from roberta_jax.text.tables import Columns
+from roberta_jax.workflows.inference_settings import inference_config, required_head
+from roberta_jax.workflows.runtime import make_runtime
+from roberta_jax.workflows.settings import Overrides
+from roberta_jax.workflows.task_catalogue import default_task, make_predictor
+
+logger = logging.getLogger(__name__)
+
+ID_COLUMN = "id"
+
+
+def load(model: PathLike, *, overrides: Overrides | None = None) -> "Model":
+    """Open a run folder (`RUN@STEP` for one step), a Hugging Face folder or a hub name."""
+    return Model(open_model(model), overrides)
+
+
+class Model:
+    def __init__(self, stored: StoredModel, overrides: Overrides | None) -> None:
+        self._stored = stored
+        self._config = inference_config(stored, default_task(stored), overrides)
+        head = stored.head or Head("mlm")
+        self._runtime = make_runtime(self._config, stored.architecture, head, training=False)
+        self._parameters: Parameters = self._runtime.devices.place_parameters(stored.parameters)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A classifier's class names, in the order of its logits."""
+        return self._stored.head.labels if self._stored.head else ()
+
+    @property
+    def module(self) -> nnx.Module:
+        """The Flax NNX module: the encoder with its head, or alone if there is no head."""
+        if self._stored.head:
+            return self._runtime.model.bind(self._parameters)
+        return self._encoder.bind(self._parameters["encoder"])
+
+    def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:
+        """Token ids, with `<s>` and `</s>`."""
+        tokenizer = self._stored.tokenizer
+        return tokenizer.frame(
+            *tokenizer.encode([text] if text_pair is None else [text, text_pair])
+        )
+
+    def hidden_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+        """The last layer's output for each text, as (tokens, hidden size)."""
+        sequences = [Encoded(self.tokenize(text)) for text in _as_list(texts)]
+        longest = max((len(sequence.ids) for sequence in sequences), default=0)
+        if longest > self._stored.architecture.max_length:
+            limit = self._stored.architecture.max_length
+            raise InputError(f"A text has {longest} tokens; the model reads at most {limit}.")
+        outputs = self._encoder_runner(self._parameters["encoder"], sequences)
+        return [output.by_token.astype(np.float32) for output in outputs]
+
+    def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Prediction]:
+        """Takes texts, or dictionaries with the fields that the `predict` command reads."""
+        return list(self._stream(given_inputs(_as_list(inputs), self._columns), CHUNK_EXAMPLES))
+
+    def predict_file(self, path: PathLike, encoding: str = "utf-8") -> Iterator[Prediction]:
+        """Streams, so the file may be of any size. `-` is standard input."""
+        is_typed = path == STANDARD_INPUT and sys.stdin.isatty()
+        records = read_inputs(path, self._columns, encoding)
+        return self._stream(records, 1 if is_typed else CHUNK_EXAMPLES)
+
+    def _stream(self, records: Iterator[Record], chunk_size: int) -> Iterator[Prediction]:
+        records, same_records = itertools.tee(records)
+        examples = map(self._task.parse_input, records)
+        counts: collections.Counter[str] = collections.Counter()
+        predictions = self._runner(self._parameters, examples, counts, chunk_size)
+        for prediction, record in zip(predictions, same_records, strict=False):
+            kept = {ID_COLUMN: record.values[ID_COLUMN]} if ID_COLUMN in record.values else {}
+            yield kept | prediction
+        if counts["truncated"]:
+            logger.warning(
+                f"{counts['truncated']:,} of {counts['examples']:,} inputs were cut short."
+            )
+
+    @functools.cached_property
+    def _task(self) -> Predictor:
+        return make_predictor(self._config, self._stored.tokenizer, required_head(self._stored))
+
+    @property
+    def _columns(self) -> Columns:
+        columns = self._task.input_columns
+        return dataclasses.replace(columns, optional=(*columns.optional, ID_COLUMN))
+
+    @functools.cached_property
+    def _runner(self) -> PredictionRunner:
+        return self._runtime.prediction_runner(self._task, self._config)
+
+    @functools.cached_property
+    def _encoder(self) -> Blueprint:
+        architecture, compute = self._stored.architecture, self._runtime.compute
+        return Blueprint.of(lambda rngs: Encoder(architecture, compute, rngs))
+
+    @functools.cached_property
+    def _encoder_runner(self) -> SequenceRunner:
+        return SequenceRunner(
+            lambda encoder, batch: Outputs(
+                by_token=encoder(batch["input_ids"], batch["example_ids"])
+            ),
+            self._encoder,
+            self._runtime.devices,
+            dataclasses.replace(
+                self._runtime.capacity, max_length=self._stored.architecture.max_length
+            ),
+            self._config.train.batch_size,
+        )
+
+
+def _as_list(inputs: Any) -> list[Any]:
+    """A lone text is one input, not one for each character."""
+    return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)

@@ -1,0 +1,23 @@
+"""Predict for each line or row of a file."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from roberta_jax.storage import PathLike
+from roberta_jax.workflows.loaded_model import load
+from roberta_jax.workflows.settings import Overrides
+
+
+def predict(
+    model: PathLike,
+    inputs: PathLike | Iterable[str | Mapping[str, Any]],
+    *,
+    overrides: Overrides | None = None,
+    encoding: str = "utf-8",
+) -> Iterator[dict[str, Any]]:
+    """`inputs` is a file's path, `-` for standard input, or a list of texts or dictionaries."""
+    loaded = load(model, overrides=overrides)
+    if isinstance(inputs, str | os.PathLike):
+        return loaded.predict_file(inputs, encoding)
+    return iter(loaded.predict(inputs))

@@ -1,0 +1,32 @@
+"""Train a tokenizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from roberta_jax.corpus.sources import RawText, as_sources
+from roberta_jax.errors import InputError
+from roberta_jax.storage import PathLike, as_path
+from roberta_jax.text import tokenizer_training
+from roberta_jax.text.documents import Reading
+from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES
+
+
+def train_tokenizer(
+    text: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    kind: str = "byte-bpe",
+    vocab_size: int = 50_265,
+    seed: int = 0,
+    sample_characters: int = tokenizer_training.SAMPLE_CHARACTERS,
+    text_columns: Sequence[str] = ("text",),
+    encoding: str = "utf-8",
+) -> dict[str, Any]:
+    """Train on a random sample of `text`, and save a folder that Transformers reads too."""
+    folder = as_path(out)
+    if any((folder / name).exists() for name in TOKENIZER_FILES):
+        raise InputError(f"{out} already holds a tokenizer. Choose another --out, or delete it.")
+    lines = RawText(as_sources(text), Reading(encoding, tuple(text_columns))).lines()
+    tokenizer = tokenizer_training.train_tokenizer(lines, kind, vocab_size, seed, sample_characters)
+    tokenizer.save(folder)
+    return {"out": str(folder), "kind": kind, "vocab_size": tokenizer.vocab_size}

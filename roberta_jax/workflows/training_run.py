@@ -1,0 +1,138 @@
+"""What pretraining and fine-tuning do alike: claim the workdir, then start or resume the run."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError, RunError
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.spec import Head
+from roberta_jax.storage import PathLike, as_path
+from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.training.batch_shape import Shape
+from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.training.loop import Intervals, Loop
+from roberta_jax.training.optimizer import Optimizer
+from roberta_jax.training.saving import Progress, restore
+from roberta_jax.training.step import Trainer
+from roberta_jax.training.task import Objective, Task
+from roberta_jax.workflows.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+
+def open_workdir(workdir: PathLike) -> RunFolder:
+    join_cluster()
+    run = RunFolder(as_path(workdir))
+    if run.path.exists() and not run.path.is_dir():
+        raise InputError(f"--workdir {workdir} is a file; give a folder.")
+    return run
+
+
+@contextlib.contextmanager
+def claimed(run: RunFolder, identity: dict[str, Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> None:
+            run.check_identity(identity)
+            stack.enter_context(run.locked())
+
+        on_leader("opening the workdir", claim)
+        yield
+
+
+def reused_parameters(start: StoredModel, head: Head) -> Parameters:
+    """The encoder, and the head too if it is the same one."""
+    if start.head == head:
+        return start.parameters
+    if start.head and start.head.kind != "mlm":
+        logger.warning(
+            f"Keeping the encoder of {start.name}; its {start.head.kind} head is replaced by a new one."
+        )
+    else:
+        logger.info(f"Starting from the encoder of {start.name}, with a new {head.kind} head.")
+    return {"encoder": start.parameters["encoder"]}
+
+
+def count_steps(config: ConfigDict, examples: int) -> int:
+    return config.train.steps or math.ceil(config.train.epochs * examples / config.train.batch_size)
+
+
+def make_trainer(config: ConfigDict, runtime: Runtime, objective: Objective, steps: int) -> Trainer:
+    optimizer = Optimizer(steps, **config.optimizer)
+    return Trainer(runtime.model, objective, optimizer, runtime.devices, config.seed)
+
+
+def describe_layout(runtime: Runtime, shapes: Sequence[Shape]) -> None:
+    devices, compute = runtime.devices, runtime.compute
+    mesh = ", ".join(f"{axis} {size}" for axis, size in devices.mesh.shape.items())
+    logger.info(
+        f"{runtime.model.parameter_count:,} parameters in {compute.dtype}, {compute.attention} "
+        f"attention, on {jax.process_count()} x {jax.local_device_count()} "
+        f"{devices.first.device_kind} (hosts x devices; mesh: {mesh})."
+    )
+    for shape in shapes:
+        logger.info(
+            f"{devices.batch_shards} devices x {shape.rows // devices.batch_shards} micro-batch x "
+            f"{shape.accumulation} accumulation, in rows of {shape.length} tokens."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    config: ConfigDict
+    record: RunRecord
+    tokenizer: Tokenizer
+    runtime: Runtime
+    task: Task
+    examples: int  # In one pass over the data.
+    pretrained: Parameters
+
+
+def train(run: RunFolder, job: Job) -> Progress:
+    settings = job.config.train
+    steps = count_steps(job.config, job.examples)
+    trainer = make_trainer(job.config, job.runtime, job.task.objective, steps)
+    passes = steps * settings.batch_size / job.examples
+    logger.info(
+        f"{steps:,} updates of {settings.batch_size:,}: {passes:,.2f} passes over the data."
+    )
+    values = {field.name: settings[field.name] for field in dataclasses.fields(Intervals)}
+    if settings.eval_every is None:
+        values["eval_every"] = math.ceil(job.examples / settings.batch_size)
+    with explaining_out_of_memory():
+        restored = restore(run.checkpoints, trainer.state_shapes)
+        state, at = restored or (trainer.initial_state(job.pretrained), Progress())
+        del restored
+        if at.step > steps:
+            raise InputError(
+                f"{run.path} is already at step {at.step:,}, past the {steps:,} steps asked for."
+            )
+        if at.step:
+            logger.info(
+                "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
+            )
+        on_leader("recording the run", lambda: run.register(job.record, job.tokenizer, at.step))
+        return Loop(trainer, job.task, run, Intervals(**values), at).train(state)
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise RunError(
+            f"Out of memory: {str(error).splitlines()[0]}\nLower train.micro_batch_size, which "
+            "leaves the update the same, or set model.remat=true, or raise mesh.fsdp. "
+            "`roberta-jax plan` finds a size that fits."
+        ) from error
