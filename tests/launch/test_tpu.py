@@ -38,7 +38,10 @@ def received(home):
 
 def test_create_wait_preempt_recreate_finish(cloud, capsys, caplog, monkeypatch):
     monkeypatch.setenv("FAKE_FIRST_STATE", "CREATING")
-    caplog.set_level(logging.INFO)
+    # The command line, if an earlier test ran it, keeps its logs from pytest's handler.
+    monkeypatch.setattr(logging.getLogger("roberta_jax"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("roberta_jax"), "handlers", [])
+    caplog.set_level(logging.INFO, logger="roberta_jax")
     Path("my config.py").write_text("rate = 1")
     pods = []
 
