@@ -16,6 +16,12 @@ _POSITION_BITS = 16
 _RANK, _FATE, _REPLACEMENT, _ROUNDING = range(4)
 
 
+def masked_slots(length: int, rate: float, whole_word: bool) -> int:
+    """The fixed number of positions that the head scores in each row."""
+    expected = int(rate * (length - 2)) + 1
+    return min(length - 1, expected * 3 // 2 + 8 if whole_word else expected)
+
+
 @dataclasses.dataclass(frozen=True)
 class Masker:
     tokenizer: Tokenizer
@@ -25,11 +31,6 @@ class Masker:
     def __post_init__(self) -> None:
         if not 0 < self.rate <= 1:
             raise InputError(f"data.mask_rate is {self.rate}; it must be above 0 and at most 1.")
-
-    def slots(self, length: int) -> int:
-        """The fixed number of positions that the head scores in each row."""
-        expected = int(self.rate * (length - 2)) + 1
-        return min(length - 1, expected * 3 // 2 + 8 if self.whole_word else expected)
 
     @functools.cached_property
     def _is_ordinary(self) -> NDArray[np.bool_]:
@@ -86,7 +87,9 @@ class Masker:
         word = np.maximum.accumulate(np.where(begins, index, 0), axis=1)
         rank = np.where(maskable, random_bits(keys, _RANK, word) >> 33, 1 << 31)
         queue = np.sort((rank << _POSITION_BITS | word) << _POSITION_BITS | index, axis=1)
-        queue = queue[:, : self.slots(tokens.shape[1]) + 1].astype(np.int64)
+        queue = queue[:, : masked_slots(tokens.shape[1], self.rate, self.whole_word) + 1].astype(
+            np.int64
+        )
         positions, words = (
             queue >> shift & (1 << _POSITION_BITS) - 1 for shift in (0, _POSITION_BITS)
         )

@@ -25,7 +25,7 @@ class FillMask:
 
     @property
     def input_columns(self) -> Columns:
-        return Columns([self.text_column])
+        return Columns([self.text_column], aliases={self.text_column: ["text"]})
 
     def parse_input(self, record: Record) -> list[int]:
         text = record.text(self.text_column)

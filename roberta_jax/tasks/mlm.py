@@ -38,6 +38,13 @@ def token_losses(model: Any, batch: Batch, key: DropoutKey = None) -> Float[Arra
     return jnp.where(batch["is_real"], losses, 0)
 
 
+def empty_batch(length: int, slots: int) -> Batch:
+    """One filler row, laid out as the masker lays rows out."""
+    tokens, chosen = np.zeros((1, length), np.int32), np.zeros((1, slots), np.int32)
+    masks = {"positions": chosen, "targets": chosen, "is_real": chosen > 0}
+    return {"input_ids": tokens, "example_ids": tokens, **masks}
+
+
 class MaskedLMObjective:
     def weights(self, batch: Batch) -> Terms:
         return {"mlm": batch["is_real"].sum()}

@@ -51,8 +51,10 @@ def pack_rows(sizes: Sequence[int], length: int) -> list[list[int]]:
     return rows
 
 
-def fill_batch(rows: Sequence[Sequence[Encoded]], count: int, length: int, like: Encoded) -> Batch:
-    """`count` rows, the spare ones zero. `like` gives the fields' names and types."""
+def fill_batch(
+    rows: Sequence[Sequence[Encoded]], count: int, length: int, fields: Mapping[str, float]
+) -> Batch:
+    """`count` rows, the spare ones zero. `fields` has a value of each field's type."""
     slots = (count, length // MIN_FOOTPRINT)
     batch = {
         "input_ids": np.zeros((count, length), np.int32),
@@ -60,7 +62,7 @@ def fill_batch(rows: Sequence[Sequence[Encoded]], count: int, length: int, like:
         "starts": np.zeros(slots, np.int32),
         "is_real": np.zeros(slots, bool),
     }
-    for name, value in like.fields.items():
+    for name, value in fields.items():
         batch[name] = np.zeros(slots, np.float32 if isinstance(value, float) else np.int32)
     for row, sequences in enumerate(rows):
         start = 0
@@ -89,7 +91,7 @@ def prediction_batches(
         # A handful of inputs should not pay for a full batch.
         count = capacity.shards * (1 if len(rows) <= capacity.shards else per_shard)
         filled = [[sequences[index] for index in row] for row in rows]
-        yield rows, fill_batch(filled, count, length, like=sequences[0])
+        yield rows, fill_batch(filled, count, length, sequences[0].fields)
 
 
 def _take_row(waiting: list[tuple[int, int]], space: int) -> list[int]:

@@ -9,7 +9,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike
 from roberta_jax.text.files import STANDARD_INPUT, file_type, read_lines
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import TABLE_TYPES, Columns, read_json_lines, read_table
+from roberta_jax.text.tables import TABLE_TYPES, Columns, keyed_record, read_json_lines, read_table
 
 
 def read_inputs(path: PathLike, columns: Columns, encoding: str) -> Iterator[Record]:
@@ -35,10 +35,10 @@ def read_inputs(path: PathLike, columns: Columns, encoding: str) -> Iterator[Rec
 
 def given_inputs(items: Iterable[str | Mapping[str, Any]], columns: Columns) -> Iterator[Record]:
     for number, item in enumerate(items, 1):
-        where = f"input {number}"
-        yield (
-            Record(item, where) if isinstance(item, Mapping) else _text_record(item, columns, where)
-        )
+        if isinstance(item, Mapping):
+            yield keyed_record(item, columns, f"input {number}")
+        else:
+            yield _text_record(item, columns, f"input {number}")
 
 
 def _is_json_object(line: str) -> bool:

@@ -1,11 +1,12 @@
 """One row of a user's table, and where it came from."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from roberta_jax.errors import InputError
 
@@ -14,10 +15,20 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 
 
+class Row(NamedTuple):
+    """A record's whole row, for writing it out again."""
+
+    names: Sequence[str] | None  # None without a header.
+    cells: Sequence[Any]
+    positions: Mapping[str, int]  # Of the record's fields among the cells.
+    delimiter: str | None = None  # None in JSON Lines.
+
+
 @dataclasses.dataclass(frozen=True)
 class Record:
     values: Mapping[str, Any]
     where: str
+    row: Row | None = None
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -48,9 +59,13 @@ class Record:
         return value
 
     def items(self, name: str) -> list[Any]:
+        """A CSV cell holds a list as JSON."""
         value = self.field(name)
+        if isinstance(value, str):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(value)
         if not isinstance(value, list):
-            raise self.error(f"{name!r} should be a list.")
+            raise self.error(f'{name!r} should be a list, such as ["a", "b"].')
         return value
 
 

@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.files import MAX_LINE_CHARACTERS, file_type, read_lines
-from roberta_jax.text.records import Record, parse_object
+from roberta_jax.text.records import Record, Row, parse_object
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,10 @@ class Columns:
     optional: Sequence[str] = ()
     # None: there is a header unless every required column is a position.
     header: bool | None = None
+    # Other names to look for when a column is not there under its own.
+    aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    # For files known not to come from a spreadsheet: no TSV cell is ever unquoted.
+    verbatim: bool = False
 
     @property
     def has_header(self) -> bool:
@@ -38,10 +43,20 @@ class Columns:
             return self.header
         return not all(column.isdecimal() for column in self.required)
 
-    def locate(self, names: Sequence[str], where: str) -> dict[str, int]:
+    def matching(self, column: str, names: Sequence[str], keyed: bool = False) -> list[int]:
+        """`keyed` says that the names are JSON keys, where even a number is a name."""
+        if column.isdecimal() and not (keyed and column in names):
+            return [int(column)] if int(column) < len(names) else []
+        for wanted in (column, *self.aliases.get(column, ())):
+            for spelling in (str, _plain):
+                if found := [at for at, x in enumerate(names) if spelling(x) == spelling(wanted)]:
+                    return found
+        return []
+
+    def locate(self, names: Sequence[str], where: str, keyed: bool = False) -> dict[str, int]:
         found = {}
         for column in (*self.required, *self.optional):
-            matches = _matching(column, names)
+            matches = self.matching(column, names, keyed)
             if len(matches) > 1:
                 raise InputError(f"{where}: {len(matches)} columns are called {column!r}.")
             if matches:
@@ -53,13 +68,6 @@ class Columns:
                     "by position from 0, with data.text_columns and data.label_column."
                 )
         return found
-
-
-def _matching(column: str, names: Sequence[str]) -> list[int]:
-    if column.isdecimal():
-        return [int(column)] if int(column) < len(names) else []
-    exact = [index for index, name in enumerate(names) if name == column]
-    return exact or [index for index, name in enumerate(names) if _plain(name) == _plain(column)]
 
 
 def _plain(name: str) -> str:
@@ -100,9 +108,16 @@ def read_json_lines(lines: Iterable[str], name: str, columns: Columns) -> Iterat
         if line.strip():
             where = f"{name}, line {number}"
             values = parse_object(line, where, "JSON Lines has one object on each line.").values
-            cells = list(values.values())
-            located = columns.locate(list(values), where)
-            yield Record({column: cells[index] for column, index in located.items()}, where)
+            yield keyed_record(values, columns, where)
+
+
+def keyed_record(values: Mapping[str, Any], columns: Columns, where: str) -> Record:
+    names = list(values)
+    return _record(Row(names, [*values.values()], columns.locate(names, where, keyed=True)), where)
+
+
+def _record(row: Row, where: str) -> Record:
+    return Record({column: row.cells[at] for column, at in row.positions.items()}, where, row)
 
 
 def _read_parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
@@ -146,7 +161,10 @@ def _read_delimited(
         if len(cells) < width and any(cell.strip() for cell in names[len(cells) :]):
             raise InputError(f"{where}: {len(cells)} fields where the first row has {width}.")
         cells += [""] * (width - len(cells))
-        yield Record({column: cells[index] for column, index in located.items()}, where)
+        if not dialect.quoted and not columns.verbatim:
+            cells = [_unescape(cell) for cell in cells]
+        header = names if columns.has_header else None
+        yield _record(Row(header, cells, located, dialect.delimiter), where)
 
 
 def _find_first_row(
@@ -160,7 +178,7 @@ def _find_first_row(
     for index in filled if by_name and columns.has_header else filled[:1]:
         for dialect in dialects:
             names = dialect.split(opening[index])
-            if all(_matching(column, names) for column in columns.required):
+            if all(columns.matching(column, names) for column in columns.required):
                 return index, dialect
     return filled[0], max(dialects, key=lambda dialect: len(dialect.split(opening[filled[0]])))
 
@@ -172,7 +190,7 @@ def _rows(
     if not dialect.quoted:
         for number, line in enumerate(lines, first_number):
             if line.strip():
-                yield f"{name}, line {number}", [_unescape(cell) for cell in dialect.split(line)]
+                yield f"{name}, line {number}", dialect.split(line)
         return
     reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
     number = first_number

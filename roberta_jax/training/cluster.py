@@ -17,6 +17,7 @@ from jax.experimental import multihost_utils
 
 from roberta_jax import progress
 from roberta_jax.errors import InputError, RunError
+from roberta_jax.training.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ def _watched(what: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" in str(error) or not _is_runtime_failure(error):
+        if is_out_of_memory(error) or not _is_runtime_failure(error):
             raise
         raise RunError(f"Failed while waiting for {what}; did a process die? {error}") from error
     finally:

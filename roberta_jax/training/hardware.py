@@ -39,6 +39,10 @@ def memory_bytes(device: Any) -> int:
     return device.client.local_devices()[0].memory_stats()["bytes_limit"]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+
+
 def tokens_per_device(
     device: Any, architecture: Architecture, compute: Compute, length: int, parameters: int
 ) -> int:

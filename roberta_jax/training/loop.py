@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import jax
@@ -41,10 +41,16 @@ class Intervals:
 
 class Loop:
     def __init__(
-        self, trainer: Trainer, task: Task, run: RunFolder, intervals: Intervals, at: Progress
+        self,
+        trainer: Trainer,
+        task: Task,
+        run: RunFolder,
+        intervals: Intervals,
+        at: Progress,
+        on_best: Callable[[], None] | None = None,
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
-        self._at = at
+        self._at, self._on_best = at, on_best
         self._saver = Saver(run.checkpoints, intervals.keep_last, intervals.keep_every, at.step)
         self._signals = Signals(intervals.checkpoint_minutes)
         self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
@@ -133,6 +139,8 @@ class Loop:
             best = at.best_evaluation
             if best is None or scores[metric] > best.get(f"eval_{metric}", -math.inf):
                 at.best_step, at.best_evaluation = at.step, at.evaluation
+                if self._on_best and is_leader():
+                    self._on_best()
         self._timed_from += time.monotonic() - started
 
     def _save(self, state: State) -> None:

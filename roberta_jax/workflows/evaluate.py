@@ -1,28 +1,74 @@
 """Score a model on a data set."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.corpus.sources import as_sources
-from roberta_jax.storage import PathLike
-from roberta_jax.training.cluster import join_cluster
+from roberta_jax.errors import InputError
+from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.tasks.finetuning import score_examples
+from roberta_jax.training.cluster import is_leader, join_cluster
 from roberta_jax.workflows.evaluate_mlm import evaluate_mlm
 from roberta_jax.workflows.inference_settings import inference_config, required_head
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import Overrides
+from roberta_jax.workflows.task_catalogue import default_task, make_task, read_examples
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
     model: PathLike,
     data: PathLike | Sequence[PathLike],
     *,
+    task: str | None = None,
     split: str | None = None,
+    predictions: PathLike | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
+    """Returns `examples` and the task's metrics. `predictions` names a file to write."""
     join_cluster()
-    stored = open_model(model)
-    config = inference_config(stored, "mlm", overrides)
-    runtime = make_runtime(config, stored.architecture, required_head(stored), training=False)
-    return evaluate_mlm(stored, config, runtime, as_sources(data), split, encoding)
+    stored, sources = open_model(model), as_sources(data)
+    head = required_head(stored)
+    config = inference_config(stored, task or default_task(stored), overrides)
+    runtime = make_runtime(config, stored.architecture, head, training=False)
+    if config.task == "mlm":
+        if head.kind != "mlm":
+            raise InputError(f"{model} has a {head.kind} head, not a masked language model's.")
+        if predictions:
+            raise InputError("--predictions is for fine-tuning tasks; `predict` fills masks.")
+        return evaluate_mlm(stored, config, runtime, sources, split, encoding)
+    supervised = make_task(config, stored.tokenizer).with_head(head, stored.name)
+    source = _one_source(sources, predictions)
+    if split and not supervised.has_splits(source):
+        raise InputError(f"--split needs a data set with splits, and {source} has none.")
+    examples = read_examples(
+        supervised, source, (split or "dev").replace("validation", "dev"), encoding
+    )
+    supervised.check_scorable(examples)
+    if not predictions and not supervised.is_labelled(examples):
+        raise InputError(f"{source} has no labels to score here. Give --predictions FILE.")
+    if supervised.digest(examples) in stored.trained_on:
+        logger.warning(
+            "The model was trained on this file, so these scores flatter it. A run's own dev "
+            "rows are in its dev.jsonl."
+        )
+    runner = runtime.prediction_runner(supervised, config.data.pack, config.train.batch_size)
+    parameters = runtime.devices.place_parameters(stored.parameters)
+    scores, predicted = score_examples(supervised, runner, parameters, examples)
+    if predictions and is_leader():
+        write_whole(as_path(predictions), supervised.predictions_file(examples, predicted))
+    return scores
+
+
+def _one_source(sources: Sequence[str], predictions: PathLike | None) -> str:
+    if len(sources) != 1:
+        raise InputError("A fine-tuning task is scored on one --data at a time.")
+    if predictions and (
+        as_path(predictions) == as_path(sources[0]) or as_path(predictions).is_dir()
+    ):
+        raise InputError(f"--predictions {predictions} should name a file other than the data.")
+    return sources[0]

@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Head
+from roberta_jax.workflows.runtime import PREDICTION_ROWS
 from roberta_jax.workflows.settings import (
     Overrides,
     apply_overrides,
@@ -17,9 +18,7 @@ _RUNTIME_KEYS = (
     *("train.precision", "train.batch_size", "train.micro_batch_size"),
     *("mesh.fsdp", "mesh.tensor"),
 )
-_TRAINING_ONLY = ("data.weights", "data.masking")
-# Rows in one call; the micro-batch limit usually lowers it.
-BATCH_SIZE = 1024
+_TRAINING_ONLY = ("data.weights", "data.masking", "data.class_weights", "data.dev_share")
 
 
 def required_head(model: StoredModel) -> Head:
@@ -31,7 +30,7 @@ def required_head(model: StoredModel) -> Head:
 def inference_config(model: StoredModel, task: str, overrides: Overrides | None) -> ConfigDict:
     """The task's preset, then the data settings the model was trained with, then `overrides`."""
     config = task_preset(task)
-    config.train.batch_size = BATCH_SIZE
+    config.train.batch_size = PREDICTION_ROWS
     config.data.max_length = min(config.data.max_length, model.architecture.max_length)
     data_keys = [key for key in flatten(config) if key.startswith("data.")]
     data_keys = [key for key in data_keys if key not in _TRAINING_ONLY]
@@ -39,6 +38,8 @@ def inference_config(model: StoredModel, task: str, overrides: Overrides | None)
         apply_overrides(
             config, {key: model.config[key] for key in data_keys if key in model.config}
         )
+    elif "regression" in config.data and model.head:
+        config.data.regression = model.head.kind == "regression"
     apply_overrides(config, overrides or {})
     only_keys(overrides, [*data_keys, *_RUNTIME_KEYS], "a model that is not being trained")
     return config

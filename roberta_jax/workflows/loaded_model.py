@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from flax import nnx
+from ml_collections import ConfigDict
 from numpy.typing import NDArray
 
 from roberta_jax.checkpoints.locate import open_model
@@ -20,6 +21,7 @@ from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.encoder import Encoder
 from roberta_jax.model.spec import Head
 from roberta_jax.storage import PathLike
+from roberta_jax.tasks.classification import STANDARD_COLUMNS
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import (
     CHUNK_EXAMPLES,
@@ -52,6 +54,8 @@ class Model:
     def __init__(self, stored: StoredModel, overrides: Overrides | None) -> None:
         self._stored = stored
         self._config = inference_config(stored, default_task(stored), overrides)
+        if "data.text_columns" not in (overrides or {}):
+            _forget_column_positions(self._config.data)
         head = stored.head or Head("mlm")
         self._runtime = make_runtime(self._config, stored.architecture, head, training=False)
         self._parameters: Parameters = self._runtime.devices.place_parameters(stored.parameters)
@@ -110,7 +114,7 @@ class Model:
 
     @functools.cached_property
     def _task(self) -> Predictor:
-        return make_predictor(self._config, self._stored.tokenizer, required_head(self._stored))
+        return make_predictor(self._config, self._stored, required_head(self._stored))
 
     @property
     def _columns(self) -> Columns:
@@ -119,7 +123,8 @@ class Model:
 
     @functools.cached_property
     def _runner(self) -> PredictionRunner:
-        return self._runtime.prediction_runner(self._task, self._config)
+        pack = self._config.data.get("pack", True)
+        return self._runtime.prediction_runner(self._task, pack, self._config.train.batch_size)
 
     @functools.cached_property
     def _encoder(self) -> Blueprint:
@@ -139,6 +144,15 @@ class Model:
             ),
             self._config.train.batch_size,
         )
+
+
+def _forget_column_positions(data: ConfigDict) -> None:
+    """A file without labels has its columns elsewhere, so it is read by the standard names."""
+    columns = data.get("text_columns", ())
+    if any(column.isdecimal() for column in columns):
+        data.text_columns = STANDARD_COLUMNS[: len(columns)]
+        if "header" in data:
+            data.header = None
 
 
 def _as_list(inputs: Any) -> list[Any]:

@@ -26,6 +26,7 @@ from roberta_jax.text.tokenizer_formats import read_tokenizer
 from roberta_jax.text.tokenizer_training import train_tokenizer
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows import corpora, training_run
+from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import Runtime, make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
@@ -93,7 +94,7 @@ def pretrain(
             runtime,
             task,
             examples=sum(reader.rows for reader in task.stream.readers),
-            pretrained=training_run.reused_parameters(start, MLM) if start else {},
+            pretrained=reused_parameters(start, MLM, "mlm") if start else {},
         )
         return {"workdir": str(run.path), **(training_run.train(run, job).evaluation or {})}
 

@@ -16,6 +16,9 @@ from roberta_jax.training import hardware
 from roberta_jax.training.batch_shape import Capacity
 from roberta_jax.training.sharding import Devices
 
+# Rows in one call of a model that is not training; the micro-batch limit usually lowers it.
+PREDICTION_ROWS = 4096
+
 
 @dataclasses.dataclass(frozen=True)
 class Runtime:
@@ -24,8 +27,9 @@ class Runtime:
     capacity: Capacity
     devices: Devices
 
-    def prediction_runner(self, task: Predictor, config: ConfigDict) -> PredictionRunner:
-        rows, pack = config.train.batch_size, config.data.get("pack", True)
+    def prediction_runner(
+        self, task: Predictor, pack: bool, rows: int = PREDICTION_ROWS
+    ) -> PredictionRunner:
         sequences = SequenceRunner(
             task.outputs, self.model, self.devices, self.capacity, rows, pack
         )

@@ -15,9 +15,16 @@ from roberta_jax.errors import InputError
 Overrides = Mapping[str, Any]
 ConfigSource = str | os.PathLike[str] | ConfigDict
 
-FAMILIES = ("pretrain",)
+FAMILIES = ("pretrain", "glue", "squad", "race", "classify")
 PRECISIONS = ("auto", "bfloat16", "float32")
 _LENGTH_KEYS = ("train.steps", "train.epochs")
+_OPTIONAL = (
+    "train.micro_batch_size",
+    "train.eval_every",
+    "data.header",
+    "data.window_overlap",
+    "data.max_question_length",
+)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 # Numbers are at least 0 unless a rule here says more.
@@ -25,15 +32,22 @@ _POSITIVE = (
     *_LENGTH_KEYS,
     *("train.batch_size", "train.micro_batch_size", "train.keep_last", "optimizer.epsilon"),
     *("model.layers", "model.hidden_size", "model.heads", "model.feed_forward_size"),
-    *("mesh.fsdp", "mesh.tensor", "data.max_length"),
+    *("mesh.fsdp", "mesh.tensor", "data.max_length", "data.dev_share"),
+    *("data.max_question_length", "data.max_answer_length"),
 )
-_BELOW_ONE = ("model.dropout", "model.attention_dropout", "optimizer.beta1", "optimizer.beta2")
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(_POSITIVE, (lambda value: value > 0, "above 0")),
-    **dict.fromkeys(_BELOW_ONE, (lambda value: value < 1, "below 1")),
-    "seed": (lambda value: value < 2**32, "below 2^32"),
-    "train.precision": (PRECISIONS.__contains__, f"one of {', '.join(PRECISIONS)}"),
-}
+_BELOW_ONE = (
+    "model.dropout",
+    "model.attention_dropout",
+    "optimizer.beta1",
+    "optimizer.beta2",
+    "data.dev_share",
+)
+_RULES: tuple[tuple[Collection[str], Callable[[Any], bool], str], ...] = (
+    (_POSITIVE, lambda value: value > 0, "above 0"),
+    (_BELOW_ONE, lambda value: value < 1, "below 1"),
+    (["seed"], lambda value: value < 2**32, "below 2^32"),
+    (["train.precision"], PRECISIONS.__contains__, f"one of {', '.join(PRECISIONS)}"),
+)
 
 
 def resolve_config(source: ConfigSource, overrides: Overrides | None = None) -> ConfigDict:
@@ -135,8 +149,9 @@ def _convert(key: str, value: Any, kind: type, current: Any) -> Any:
         raise InputError(f"{key} should be {expected.get(kind, 'text')}, not {value!r}.") from None
     if kind in (int, float) and not 0 <= converted < math.inf:
         raise InputError(f"{key} is {value}; it must be a finite number, and not negative.")
-    if key in _RULES and not _RULES[key][0](converted):
-        raise InputError(f"{key} is {value}; it must be {_RULES[key][1]}.")
+    for keys, holds, requirement in _RULES:
+        if key in keys and not holds(converted):
+            raise InputError(f"{key} is {value}; it must be {requirement}.")
     return converted
 
 
@@ -156,7 +171,6 @@ def _strings(value: Any) -> tuple[str, ...]:
     return tuple(item.strip().strip("'\"") for item in text.split(",") if item.strip())
 
 
-_OPTIONAL = ("train.micro_batch_size", "train.eval_every")
 _PARSERS: dict[type, Callable[[Any], Any]] = {
     int: _whole_number,
     float: float,

@@ -4,21 +4,20 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
-from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.model.spec import Head
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.training.batch_shape import Shape
 from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.training.hardware import is_out_of_memory
 from roberta_jax.training.loop import Intervals, Loop
 from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.saving import Progress, restore
@@ -47,19 +46,6 @@ def claimed(run: RunFolder, identity: dict[str, Any]) -> Iterator[None]:
 
         on_leader("opening the workdir", claim)
         yield
-
-
-def reused_parameters(start: StoredModel, head: Head) -> Parameters:
-    """The encoder, and the head too if it is the same one."""
-    if start.head == head:
-        return start.parameters
-    if start.head and start.head.kind != "mlm":
-        logger.warning(
-            f"Keeping the encoder of {start.name}; its {start.head.kind} head is replaced by a new one."
-        )
-    else:
-        logger.info(f"Starting from the encoder of {start.name}, with a new {head.kind} head.")
-    return {"encoder": start.parameters["encoder"]}
 
 
 def count_steps(config: ConfigDict, examples: int) -> int:
@@ -95,6 +81,7 @@ class Job:
     task: Task
     examples: int  # In one pass over the data.
     pretrained: Parameters
+    on_best: Callable[[], None] | None = None
 
 
 def train(run: RunFolder, job: Job) -> Progress:
@@ -121,7 +108,7 @@ def train(run: RunFolder, job: Job) -> Progress:
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
         on_leader("recording the run", lambda: run.register(job.record, job.tokenizer, at.step))
-        return Loop(trainer, job.task, run, Intervals(**values), at).train(state)
+        return Loop(trainer, job.task, run, Intervals(**values), at, job.on_best).train(state)
 
 
 @contextlib.contextmanager
@@ -129,7 +116,7 @@ def explaining_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise RunError(
             f"Out of memory: {str(error).splitlines()[0]}\nLower train.micro_batch_size, which "

@@ -1,0 +1,19 @@
+"""Classification or regression on your own CSV, TSV or JSON Lines file."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from .common import finetuning_config
+
+
+def get_config() -> ConfigDict:
+    config = finetuning_config("classify", epochs=5.0, batch_size=16)
+    config.optimizer.update(learning_rate=2e-5, weight_decay=0.1)
+    config.data.update(
+        text_columns=(),  # `text`, and `text_pair` if the file has it.
+        label_column="label",
+        header=placeholder(bool),
+        regression=False,
+        class_weights=(),
+    )
+    return config

@@ -1,0 +1,63 @@
+"""Metrics for classes and for numbers."""
+
+import collections
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+logger = logging.getLogger(__name__)
+
+
+def score_classes(
+    gold: Sequence[str], predicted: Sequence[str], positive: str | None
+) -> dict[str, Any]:
+    """`f1` is that of the class `positive`. `macro_f1` averages the classes that occur."""
+    from sklearn import metrics  # Slow to import.
+
+    labels = sorted({*gold, *predicted})
+    with warnings.catch_warnings(action="ignore"):  # About classes without examples.
+        table = metrics.precision_recall_fscore_support(
+            gold, predicted, labels=labels, zero_division=0
+        )
+        matthews = metrics.matthews_corrcoef(gold, predicted)
+    per_class = {
+        label: dict(zip(("precision", "recall", "f1", "examples"), map(float, row), strict=True))
+        | {"examples": int(row[-1])}
+        for label, *row in zip(labels, *table, strict=True)
+    }
+    baseline = max(collections.Counter(gold).values()) / len(gold)
+    if len(set(predicted)) == 1 < len(set(gold)):
+        logger.warning(
+            f"The model has collapsed to one answer: it says {predicted[0]!r} for every example "
+            f"(the majority baseline is {baseline:.3f}). If that lasts, try a lower "
+            "optimizer.learning_rate, more epochs or data.class_weights=balanced."
+        )
+    scores = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
+    if positive is not None:
+        scores["f1"] = per_class.get(positive, {"f1": 0.0})["f1"]
+    return scores | {
+        "macro_f1": float(np.mean(table[2])),
+        "matthews": float(matthews),
+        "majority_baseline": baseline,
+        "per_class": per_class,
+    }
+
+
+def score_numbers(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, Any]:
+    """A correlation with a constant counts as 0."""
+    from scipy import stats
+
+    if np.ptp(predicted) < 0.01 * np.ptp(gold):
+        logger.warning(
+            f"The model has collapsed to one answer, about {np.mean(predicted):.4g}. If that "
+            "lasts, try a lower optimizer.learning_rate or more epochs."
+        )
+    varies = np.ptp(gold) > 0 and np.ptp(predicted) > 0
+    return {
+        "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
+        "spearman": float(stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
+        "rmse": float(np.sqrt(np.mean(np.square(np.subtract(gold, predicted))))),
+    }

@@ -1,0 +1,254 @@
+"""A class or a number for a text, or for a pair of texts."""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import optax
+from scipy.special import softmax
+
+from roberta_jax.corpus.tfds import is_tfds, read_tfds
+from roberta_jax.errors import InputError
+from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.spec import Head
+from roberta_jax.tasks.class_scores import score_classes, score_numbers
+from roberta_jax.tasks.labels import class_weights, collect_labels, same_name
+from roberta_jax.tasks.packing import Encoded
+from roberta_jax.tasks.prediction import Outputs, Prediction
+from roberta_jax.tasks.supervised import Supervised, accuracy_by_part
+from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.records import Record
+from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.training.sharding import Batch
+from roberta_jax.training.task import Terms
+
+logger = logging.getLogger(__name__)
+
+STANDARD_COLUMNS = ("text", "text_pair")
+CLASSES_SHOWN = 20
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Labelled:
+    texts: tuple[str, ...]
+    label: Any = None  # A class name, a number, or None.
+    id: Any = None
+    part: str = ""  # Which of a task's dev sets it belongs to.
+    where: str = dataclasses.field(default="", compare=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classification(Supervised[Labelled]):
+    text_columns: tuple[str, ...] = ()
+    label_column: str = "label"
+    header: bool | None = None
+    regression: bool = False
+    class_weights: tuple[str, ...] = ()
+    weight_by_class: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    fields = {"target": 0.0, "weight": 0.0}
+
+    def __post_init__(self) -> None:
+        if len(self.text_columns) > 2:
+            raise InputError("data.text_columns takes one column, or two for a pair.")
+        if self.label_column in self.text_columns:
+            raise InputError(f"{self.label_column!r} is both a text column and the label column.")
+        if self.regression and self.class_weights:
+            raise InputError("data.class_weights has no meaning with data.regression.")
+        if self.max_length < 6:
+            raise InputError("data.max_length must be at least 6, to hold a pair of texts.")
+
+    def has_splits(self, source: str) -> bool:
+        return False
+
+    @property
+    def input_columns(self) -> Columns:
+        if not self.text_columns:
+            return Columns(STANDARD_COLUMNS[:1], STANDARD_COLUMNS[1:], self.header)
+        aliases = {x: [name] for x, name in zip(self.text_columns, STANDARD_COLUMNS, strict=False)}
+        return Columns(self.text_columns, (), self.header, aliases)
+
+    @property
+    def labelled_columns(self) -> Columns:
+        texts = self.input_columns
+        return Columns(
+            (*texts.required, self.label_column),
+            (*texts.optional, "id"),
+            self.header,
+            {**texts.aliases, self.label_column: ["label"]},
+        )
+
+    def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
+        if is_tfds(source):
+            return self._examples(read_tfds(source, "train" if split == "train" else "test"))
+        return self._examples(read_table(source, self.labelled_columns, encoding))
+
+    def _examples(self, records: Iterable[Record], part: str = "") -> list[Labelled]:
+        examples = [
+            Labelled(
+                self.parse_input(record).texts,
+                self._label(record),
+                record.values.get("id", number),
+                part,
+                record.where,
+            )
+            for number, record in enumerate(records)
+        ]
+        if odd := next((x for x in examples if len(x.texts) != len(examples[0].texts)), None):
+            raise InputError(f"{odd.where}: either every row has a text_pair, or none has.")
+        if empty := [example for example in examples if not all(map(str.strip, example.texts))]:
+            logger.warning(f"{len(empty):,} rows have an empty text, first at {empty[0].where}.")
+        return examples
+
+    def _label(self, record: Record) -> Any:
+        if self.regression:
+            return record.number(self.label_column)
+        if not (label := record.text(self.label_column).strip()):
+            raise record.error(f"the label, {self.label_column!r}, is empty.")
+        return label
+
+    def parse_input(self, record: Record) -> Labelled:
+        columns = self.input_columns
+        present = [*columns.required, *(x for x in columns.optional if x in record.values)]
+        return Labelled(tuple(map(record.text, present)))
+
+    def as_row(self, example: Labelled) -> dict[str, Any]:
+        texts = zip(self.text_columns or STANDARD_COLUMNS, example.texts, strict=False)
+        return {"id": example.id, **dict(texts), self.label_column: example.label}
+
+    def split_key(self, example: Labelled) -> tuple[Hashable, Hashable]:
+        text = tuple(" ".join(text.casefold().split()) for text in example.texts)
+        return text, None if self.regression else example.label
+
+    def fitted_to(self, train: Sequence[Labelled], dev: Sequence[Labelled]) -> Self:
+        if len(dev[0].texts) != len(train[0].texts):
+            raise InputError(f"{dev[0].where}: only one of --data and --dev has a text_pair.")
+        columns = self.text_columns or STANDARD_COLUMNS[: len(train[0].texts)]
+        fitted = dataclasses.replace(self, text_columns=columns, head=self._new_head(train))
+        if self.regression:
+            return fitted
+        fitted._check_labels(dev, "does not occur in the training data")
+        seen = [example.label for example in train]
+        counts = collections.Counter(seen).most_common()
+        shown = ", ".join(f"{label!r} {count:,}" for label, count in counts[:CLASSES_SHOWN])
+        logger.info(f"{len(counts):,} classes: {shown}{', ...' * (len(counts) > CLASSES_SHOWN)}.")
+        weights = class_weights(self.class_weights, fitted.head.labels, seen)
+        return dataclasses.replace(fitted, weight_by_class=weights)
+
+    def _new_head(self, train: Sequence[Labelled]) -> Head:
+        if not self.regression:
+            first_seen = {example.label: example.where for example in reversed(train)}
+            return Head("classification", collect_labels(first_seen))
+        low, high = (extreme(example.label for example in train) for extreme in (min, max))
+        if low == high:
+            raise InputError(f"Every training example has the value {low:g}; nothing to learn.")
+        return Head("regression", value_range=(low, high))
+
+    @property
+    def typical_head(self) -> Head:
+        return Head("regression") if self.regression else Head("classification", ("0", "1"))
+
+    @property
+    def settled_keys(self) -> dict[str, Any]:
+        return {"text_columns": self.text_columns}
+
+    @functools.cached_property
+    def _class_ids(self) -> dict[str, int]:
+        return {same_name(label): index for index, label in enumerate(self.head.labels)}
+
+    def _check_labels(self, examples: Sequence[Labelled], problem: str) -> None:
+        for example in examples:
+            if isinstance(example.label, str) and same_name(example.label) not in self._class_ids:
+                known = ", ".join(self.head.labels[:CLASSES_SHOWN])
+                raise InputError(
+                    f"{example.where}: the label {example.label!r} {problem} ({known})."
+                )
+
+    def is_labelled(self, examples: Sequence[Labelled]) -> bool:
+        return all(example.label is not None for example in examples)
+
+    def check_scorable(self, examples: Sequence[Labelled]) -> None:
+        self._check_labels(examples, "is not one of the model's")
+
+    def augmented(self, example: Labelled, rewrite: Rewrite) -> Labelled:
+        texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
+        return dataclasses.replace(example, texts=texts)
+
+    def encode(self, examples: Sequence[Labelled]) -> list[list[Encoded]]:
+        ids = iter(self.tokenizer.encode([text for example in examples for text in example.texts]))
+        encoded = []
+        for example in examples:
+            parts = [next(ids) for _ in example.texts]
+            kept = _shortened(parts, self.max_length - 2 * len(parts))
+            cut = sum(map(len, parts)) - sum(map(len, kept))
+            encoded.append([Encoded(self.tokenizer.frame(*kept), self._fields(example), cut)])
+        return encoded
+
+    def _fields(self, example: Labelled) -> Mapping[str, float]:
+        if example.label is None:
+            return self.fields
+        if self.regression:
+            low, high = self.head.value_range
+            return {"target": (example.label - low) / (high - low), "weight": 1.0}
+        target = float(self._class_ids[same_name(example.label)])
+        return {"target": target, "weight": self.weight_by_class.get(example.label, 1.0)}
+
+    def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
+        return Outputs(
+            by_slot=model(batch["input_ids"], batch["example_ids"], batch["starts"], key)
+        )
+
+    def weights(self, batch: Batch) -> Terms:
+        return {"label": batch["weight"].sum()}
+
+    def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
+        logits, targets = self.outputs(model, batch, key).by_slot, batch["target"]
+        if self.regression:
+            losses = jnp.square(logits[..., 0] - targets)
+        else:
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets.astype(int))
+        return {"label": jnp.sum(losses * batch["weight"])}
+
+    @property
+    def metric(self) -> str:
+        return "pearson" if self.regression else "macro_f1"
+
+    def decode(
+        self, example: Labelled, sequences: list[Encoded], outputs: list[Outputs]
+    ) -> Prediction:
+        logits = outputs[0].by_slot
+        if self.regression:
+            low, high = self.head.value_range
+            return {"value": low + (high - low) * float(logits[0])}
+        probabilities = dict(zip(self.head.labels, softmax(logits).tolist(), strict=True))
+        return {"label": self.head.labels[logits.argmax()], "probabilities": probabilities}
+
+    def score(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        if self.regression:
+            return score_numbers([x.label for x in examples], [x["value"] for x in predictions])
+        gold = [self.head.labels[self._class_ids[same_name(x.label)]] for x in examples]
+        predicted = [prediction["label"] for prediction in predictions]
+        correct = [a == b for a, b in zip(gold, predicted, strict=True)]
+        by_part = accuracy_by_part(correct, [example.part for example in examples])
+        return score_classes(gold, predicted, self._positive_class) | by_part
+
+    @property
+    def _positive_class(self) -> str | None:
+        return self.head.labels[1] if len(self.head.labels) == 2 else None
+
+
+def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:
+    """Cut the longer text first, as Transformers does."""
+    if len(parts) == 1:
+        return [parts[0][:room]]
+    first, second = parts
+    shorter = min(len(first), len(second), room // 2)
+    if len(first) > len(second):
+        return [first[: room - shorter], second[:shorter]]
+    return [first[:shorter], second[: room - shorter]]

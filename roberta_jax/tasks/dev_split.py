@@ -1,0 +1,39 @@
+"""Set a dev set aside when the user brings none."""
+
+import collections
+import random
+from collections.abc import Hashable, Sequence
+
+from roberta_jax.errors import InputError
+
+MAX_DEV_EXAMPLES = 10_000
+
+
+def choose_dev(keys: Sequence[tuple[Hashable, Hashable]], share: float, seed: int) -> set[int]:
+    """Takes each example's (text, class), and returns the positions of the dev examples.
+
+    Equal texts stay together, and every class keeps at least one training example.
+    """
+    share = min(share, MAX_DEV_EXAMPLES / len(keys))
+    by_text = collections.defaultdict(list)
+    for position, (text, _) in enumerate(keys):
+        by_text[text].append(position)
+    groups = list(by_text.values())
+    random.Random(seed).shuffle(groups)
+    sizes = collections.Counter(label for _, label in keys)
+    wanted = {label: max(1, round(share * size)) for label, size in sizes.items()}
+    taken: collections.Counter[Hashable] = collections.Counter()
+    dev: set[int] = set()
+    # The second round lets a class with only large groups have one of them.
+    for overshoot in (False, True):
+        for group in groups:
+            labels = collections.Counter(keys[position][1] for position in group)
+            leaves_some = all(taken[x] + count < sizes[x] for x, count in labels.items())
+            fits = all(taken[x] + count <= wanted[x] for x, count in labels.items())
+            is_first = any(not taken[label] for label in labels)
+            if group[0] not in dev and leaves_some and (is_first if overshoot else fits):
+                dev.update(group)
+                taken += labels
+    if not dev:
+        raise InputError("There are too few different examples to set any aside; give --dev.")
+    return dev

@@ -1,0 +1,140 @@
+"""GLUE's nine tasks and its diagnostic set, from the official folders or from TFDS."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from roberta_jax.corpus.tfds import is_tfds, read_tfds
+from roberta_jax.errors import InputError
+from roberta_jax.model.spec import Head
+from roberta_jax.storage import as_path
+from roberta_jax.tasks.classification import Classification, Labelled
+from roberta_jax.tasks.labels import same_name
+from roberta_jax.text.records import Record
+from roberta_jax.text.tables import Columns, read_table
+
+
+class GlueTask(NamedTuple):
+    labels: tuple[str, ...]  # As the official files spell them; none for regression.
+    label_words: tuple[str, ...]  # As TFDS and many models do.
+    tfds_columns: tuple[str, ...]
+    metric: str = "accuracy"
+
+
+_BINARY, _PAIR = ("0", "1"), ("sentence1", "sentence2")
+_TWO_WAY, _THREE_WAY = ("entailment", "not_entailment"), ("entailment", "neutral", "contradiction")
+TASKS = {
+    "cola": GlueTask(_BINARY, ("unacceptable", "acceptable"), ("sentence",), "matthews"),
+    "sst2": GlueTask(_BINARY, ("negative", "positive"), ("sentence",)),
+    "mrpc": GlueTask(_BINARY, ("not_equivalent", "equivalent"), _PAIR),
+    "stsb": GlueTask((), (), _PAIR, "pearson"),
+    "qqp": GlueTask(_BINARY, ("not_duplicate", "duplicate"), ("question1", "question2")),
+    "mnli": GlueTask(_THREE_WAY, _THREE_WAY, ("premise", "hypothesis")),
+    "qnli": GlueTask(_TWO_WAY, _TWO_WAY, ("question", "sentence")),
+    "rte": GlueTask(_TWO_WAY, _TWO_WAY, _PAIR),
+    "wnli": GlueTask(_BINARY, ("not_entailment", "entailment"), _PAIR),
+    "ax": GlueTask(_THREE_WAY, _THREE_WAY, ("premise", "hypothesis"), "matthews"),
+}
+STSB_RANGE = (0.0, 5.0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Glue(Classification):
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "regression", not self._task.labels)
+        super().__post_init__()
+
+    @property
+    def _variant(self) -> str:
+        return self.name.removeprefix("glue:")
+
+    @property
+    def _task(self) -> GlueTask:
+        return TASKS[self._variant]
+
+    @property
+    def metric(self) -> str:
+        return self._task.metric
+
+    def has_splits(self, source: str) -> bool:
+        return "@" not in source if is_tfds(source) else as_path(source).is_dir()
+
+    def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
+        if self._variant == "ax":
+            if split == "train":
+                raise InputError("AX has no training set. Evaluate an MNLI model on it.")
+            split = "test"
+        if self._variant == "mnli" and split in ("dev", "test") and self.has_splits(source):
+            sets = (f"{split}_matched", f"{split}_mismatched")
+            return [example for name in sets for example in self.read(source, name, encoding)]
+        if is_tfds(source):
+            records = self._tfds_records(source, split)
+        else:
+            records = self._file_records(source, split, encoding)
+        return self._examples(records, part=split.partition("_")[2])
+
+    def _file_records(self, source: str, split: str, encoding: str) -> Iterator[Record]:
+        path = as_path(source)
+        if path.is_dir():
+            path /= "diagnostic.tsv" if self._variant == "ax" else f"{split}.tsv"
+        is_test = path.name.startswith("test") or self._variant == "ax"
+        if self._variant == "cola" and path.name in ("train.tsv", "dev.tsv"):
+            # These two have no header.
+            rows = read_table(path, Columns(("3", "1"), verbatim=True), encoding)
+            return (self._renamed(row, ["3"], row.values["1"]) for row in rows)
+        columns = dataclasses.replace(self.labelled_columns, verbatim=True)
+        if is_test:
+            optional = (*columns.optional, self.label_column)
+            columns = dataclasses.replace(columns, required=self.text_columns, optional=optional)
+        return read_table(path, columns, encoding)
+
+    def _tfds_records(self, source: str, split: str) -> Iterator[Record]:
+        spelling = dict(zip(self._task.label_words, self._task.labels, strict=True))
+        records = read_tfds(source, split.replace("dev", "validation"))
+        # TFDS shuffles when it writes; `idx` restores the files' order.
+        for record in sorted(records, key=lambda record: record.field("idx")):
+            label = record.field("label")
+            hidden = label is None or (self.regression and split == "test")
+            yield self._renamed(
+                record, self._task.tfds_columns, None if hidden else spelling.get(label, label)
+            )
+
+    def _renamed(self, record: Record, texts: Sequence[str], label: Any) -> Record:
+        values = dict(zip(self.text_columns, map(record.field, texts), strict=True))
+        return Record(values | {self.label_column: label}, record.where)
+
+    def _label(self, record: Record) -> Any:
+        if record.values.get(self.label_column) is None:
+            return None
+        label = super()._label(record)
+        if not self.regression and label not in self._task.labels:
+            raise record.error(f"{label!r} is not a label of {self.name}: {self._task.labels}.")
+        return label
+
+    def _new_head(self, train: Sequence[Labelled]) -> Head:
+        return self.typical_head
+
+    @property
+    def typical_head(self) -> Head:
+        if self.regression:
+            return Head("regression", value_range=STSB_RANGE)
+        return Head("classification", self._task.labels)
+
+    def with_head(self, head: Head, model_name: str) -> Self:
+        """The model's classes take the task's names, in the model's order."""
+        super().with_head(head, model_name)
+        labels, words = self._task.labels, self._task.label_words
+        known = dict(zip((*labels, *words), labels * 2, strict=True))
+        if labels == _BINARY:
+            known |= {"label_0": "0", "label_1": "1"}
+        renamed = tuple(known.get(same_name(label), label) for label in head.labels)
+        if sorted(renamed) != sorted(labels):
+            raise InputError(
+                f"{model_name} has the labels {', '.join(head.labels)}, and {self.name} has "
+                f"{', '.join(labels)}. Fine-tune it on this task, or name them in its config.json."
+            )
+        return dataclasses.replace(self, head=dataclasses.replace(head, labels=renamed))
+
+    @property
+    def _positive_class(self) -> str | None:
+        return "1" if self._task.labels == _BINARY else None

@@ -1,0 +1,258 @@
+"""Extractive question answering over sliding windows."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy.special import expit, log_softmax
+
+from roberta_jax.corpus.tfds import is_tfds
+from roberta_jax.errors import InputError
+from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.spec import Head
+from roberta_jax.tasks import squad_scores
+from roberta_jax.tasks.packing import Encoded
+from roberta_jax.tasks.prediction import CHUNK_EXAMPLES, Outputs, Prediction
+from roberta_jax.tasks.spans import Passage, best_span, tokenize_passages, windows
+from roberta_jax.tasks.squad_data import Question, read_questions, with_true_starts
+from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.records import Record
+from roberta_jax.text.tables import Columns
+from roberta_jax.training.sharding import Batch
+from roberta_jax.training.task import Terms
+
+logger = logging.getLogger(__name__)
+
+QUESTION_TOKENS, OVERLAP_TOKENS = 64, 128
+# `<s> question </s> </s> context </s>`
+SPECIAL_TOKENS = 4
+NO_ANSWER = {"answer": "", "start": 0, "end": 0}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Window(Encoded):
+    passage: Passage
+    tokens: slice  # Of the passage.
+
+    @property
+    def context(self) -> slice:
+        """Where those tokens are in this sequence."""
+        return slice(len(self.ids) - 1 - (self.tokens.stop - self.tokens.start), len(self.ids) - 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Squad(Supervised[Question]):
+    max_question_length: int | None = None
+    window_overlap: int | None = None
+    max_answer_length: int = 30
+
+    # Offsets from the sequence's `<s>`, which itself stands for "no answer here".
+    fields = {"first": 0, "last": 0}
+    metric = "f1"
+    predictions_suffix = ".json"
+    input_columns = Columns(("question", "context"))
+
+    def __post_init__(self) -> None:
+        if self._overlap >= self._least_room:
+            raise InputError(
+                f"A window of data.max_length={self.max_length} has room for {self._least_room} "
+                f"tokens of context after a question of {self._question_limit}, so it cannot "
+                f"overlap the next by {self._overlap}. Lower data.window_overlap or "
+                "data.max_question_length."
+            )
+
+    @property
+    def _question_limit(self) -> int:
+        return self.max_question_length or min(QUESTION_TOKENS, self.max_length // 3)
+
+    @property
+    def _least_room(self) -> int:
+        return self.max_length - SPECIAL_TOKENS - self._question_limit
+
+    @property
+    def _overlap(self) -> int:
+        if self.window_overlap is None:
+            return max(0, min(OVERLAP_TOKENS, self._least_room // 2))
+        return self.window_overlap
+
+    @property
+    def _may_abstain(self) -> bool:
+        return self.name == "squad:v2"
+
+    def has_splits(self, source: str) -> bool:
+        return is_tfds(source) and "@" not in source
+
+    def read(self, source: str, split: str, encoding: str) -> list[Question]:
+        questions = read_questions(source, split, encoding)
+        unanswerable = next((question for question in questions if not question.answers), None)
+        if unanswerable and not self._may_abstain:
+            raise InputError(f"{unanswerable.where} has no answer, which only squad:v2 allows.")
+        return questions
+
+    def parse_input(self, record: Record) -> Question:
+        return Question(record.text("question"), record.text("context"))
+
+    def as_row(self, example: Question) -> dict[str, Any]:
+        answers = [{"text": text, "answer_start": start} for text, start in example.answers]
+        texts = {"question": example.question, "context": example.context}
+        return {"id": example.id, **texts, "answers": answers}
+
+    def split_key(self, example: Question) -> tuple[Hashable, Hashable]:
+        return example.context, None
+
+    @property
+    def typical_head(self) -> Head:
+        return Head("span", answerability=self._may_abstain)
+
+    def training_units(self, examples: Sequence[Question], augmenting: bool) -> list[Question]:
+        """One for each window. Augmenting lengthens questions, so it leaves room for the longest."""
+        questions = with_true_starts(examples)
+        units, unlabelled, widened = [], 0, 0
+        for first in range(0, len(questions), CHUNK_EXAMPLES):
+            chunk = questions[first : first + CHUNK_EXAMPLES]
+            for question, ids, passage in self._tokenized(chunk):
+                room = self._least_room if augmenting else self._room(ids)
+                ranges = windows(len(passage.ids), room, self._overlap)
+                units += [dataclasses.replace(question, window=window) for window in ranges]
+                span = _answer_tokens(question, passage)
+                if span and any(start <= span[0] and span[1] < stop for start, stop in ranges):
+                    text = question.context[passage.starts[span[0]] : passage.ends[span[1]]]
+                    widened += text != question.answers[0].text
+                else:
+                    unlabelled += bool(question.answers)
+        logger.info(f"{len(questions):,} questions give {len(units):,} windows.")
+        if widened:
+            logger.warning(f"{widened:,} answers begin or end inside a token and were widened.")
+        if unlabelled:
+            logger.warning(f"{unlabelled:,} answers fit in no window; raise data.window_overlap.")
+        return units
+
+    def augmented(self, example: Question, rewrite: Rewrite) -> Question:
+        return dataclasses.replace(example, question=rewrite(example.question, 0))
+
+    def _tokenized(
+        self, examples: Sequence[Question]
+    ) -> Iterator[tuple[Question, list[int], Passage]]:
+        passages = tokenize_passages([example.context for example in examples], self.tokenizer)
+        questions = self.tokenizer.encode([example.question.strip() for example in examples])
+        return ((x, ids, passages[x.context]) for x, ids in zip(examples, questions, strict=True))
+
+    def _room(self, question: list[int]) -> int:
+        return self.max_length - SPECIAL_TOKENS - min(len(question), self._question_limit)
+
+    def encode(self, examples: Sequence[Question]) -> list[list[Encoded]]:
+        return [list(self._windows(*parts)) for parts in self._tokenized(examples)]
+
+    def _windows(
+        self, example: Question, question: list[int], passage: Passage
+    ) -> Iterator[Window]:
+        kept = question[: self._question_limit]
+        span = _answer_tokens(example, passage) if example.window else None
+        every = windows(len(passage.ids), self._room(question), self._overlap)
+        for start, stop in [example.window] if example.window else every:
+            fields = self.fields
+            if span and start <= span[0] and span[1] < stop:
+                shift = len(kept) + SPECIAL_TOKENS - 1 - start
+                fields = {"first": span[0] + shift, "last": span[1] + shift}
+            ids = self.tokenizer.frame(kept, passage.ids[start:stop])
+            cut = len(question) - len(kept)
+            yield Window(ids, fields, cut, passage=passage, tokens=slice(start, stop))
+
+    def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
+        logits, answerable = model(batch["input_ids"], batch["example_ids"], batch["starts"], key)
+        return Outputs(by_slot=answerable, by_token=logits)
+
+    def weights(self, batch: Batch) -> Terms:
+        terms = ("span", "answerability") if self.head.answerability else ("span",)
+        return dict.fromkeys(terms, batch["is_real"].sum())
+
+    def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
+        answerable, logits = self.outputs(model, batch, key)
+        is_real, slots = batch["is_real"], jnp.arange(batch["is_real"].shape[1])
+        # A slot's softmax runs over its own sequence; an empty slot's, unused, over the whole row.
+        is_own = (batch["example_ids"][:, None] == slots[:, None] + 1) | ~is_real[..., None]
+        totals = jax.nn.logsumexp(jnp.where(is_own[..., None], logits[:, None], -jnp.inf), axis=2)
+        targets = batch["starts"][..., None] + jnp.stack([batch["first"], batch["last"]], axis=-1)
+        losses = (totals - jnp.take_along_axis(logits, targets, axis=1)).mean(-1)
+        terms = {"span": jnp.sum(losses * is_real)}
+        if answerable is not None:
+            errors = optax.sigmoid_binary_cross_entropy(answerable, batch["first"] > 0)
+            terms["answerability"] = jnp.sum(errors * is_real)
+        return terms
+
+    def decode(self, example: Question, sequences: list[Any], outputs: list[Outputs]) -> Prediction:
+        candidates = (
+            self._best_in(example, *pair) for pair in zip(sequences, outputs, strict=True)
+        )
+        logit, span = max(candidates, key=lambda candidate: candidate[0])
+        if not self._may_abstain:
+            return span
+        # One window that holds the answer outweighs any number that are sure they do not.
+        null_logit = min(float(output.by_token[0].sum()) for output in outputs)
+        no_answer = float(expit(null_logit - logit))
+        extras = {"best_span": span["answer"]}
+        if self.head.answerability:
+            extras["null_span_answer"] = "" if no_answer > 0.5 else span["answer"]
+            no_answer = float(expit(-max(output.by_slot for output in outputs)))
+        answer = NO_ANSWER | {"score": no_answer} if no_answer > 0.5 else span
+        return answer | {"no_answer_probability": no_answer} | extras
+
+    def _best_in(
+        self, example: Question, window: Window, output: Outputs
+    ) -> tuple[float, Prediction]:
+        starts, ends = window.passage.starts[window.tokens], window.passage.ends[window.tokens]
+        logits = output.by_token
+        logit, first, last = best_span(
+            logits[window.context], ends > starts, self.max_answer_length
+        )
+        if logit == -np.inf:
+            return logit, NO_ANSWER | {"score": 0.0}
+        start, end = int(starts[first]), int(ends[last])
+        chances = log_softmax(logits, axis=0)[window.context]
+        score = float(np.exp(chances[first, 0] + chances[last, 1]))
+        return logit, {
+            "answer": example.context[start:end],
+            "start": start,
+            "end": end,
+            "score": score,
+        }
+
+    def score(
+        self, examples: Sequence[Question], predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        gold = {example.id: [answer.text for answer in example.answers] for example in examples}
+
+        def by_id(field: str) -> dict[str, Any]:
+            return {id_: found[field] for id_, found in zip(gold, predictions, strict=True)}
+
+        if not self._may_abstain:
+            return squad_scores.score_v1(gold, by_id("answer"))
+        scores = squad_scores.score_v2(gold, by_id("answer"))
+        scores |= squad_scores.best_thresholds(
+            gold, by_id("best_span"), by_id("no_answer_probability")
+        )
+        if self.head.answerability:
+            by_null_span = squad_scores.score_v2(gold, by_id("null_span_answer"))
+            scores |= {f"null_span_{name}": by_null_span[name] for name in ("exact", "f1")}
+        return scores
+
+    def predictions_file(
+        self, examples: Sequence[Question], predictions: Sequence[Prediction]
+    ) -> str:
+        """The form that the official scorer reads."""
+        answers = {x.id: y["answer"] for x, y in zip(examples, predictions, strict=True)}
+        return json.dumps(answers, indent=0) + "\n"
+
+
+def _answer_tokens(question: Question, passage: Passage) -> tuple[int, int] | None:
+    if not question.answers:
+        return None
+    text, start = question.answers[0]
+    return passage.tokens_of(start, start + len(text))

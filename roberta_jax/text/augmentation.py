@@ -1,0 +1,72 @@
+"""AEDA (Karimi, Rossi and Prati, 2021): punctuation marks inserted before random words."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from roberta_jax.errors import InputError
+from roberta_jax.text.shuffling import random_bits
+
+logger = logging.getLogger(__name__)
+
+MARKS = ".,!?;:"
+METHODS = ("none", "aeda")
+_WORD = re.compile(r"\S+")
+_COUNT, _PLACE, _MARK = range(3)
+# No language that spaces its words averages this many characters in each.
+MAX_CHARACTERS_PER_WORD = 12
+
+
+def aeda(text: str, key: int) -> str:
+    """For n words, insert 1 to floor(0.3 n) + 1 marks, as the authors' code does."""
+    starts = [word.start() for word in _WORD.finditer(text)]
+    seed, words = np.uint64(key), np.arange(len(starts))
+    count = 1 + int(random_bits(seed, _COUNT)[0]) % (3 * len(starts) // 10 + 1)
+    chosen = np.sort(np.argsort(random_bits(seed, _PLACE, words))[:count]).tolist()
+    marks = (random_bits(seed, _MARK, words) % len(MARKS)).tolist()
+    parts, done = [], 0
+    for word in chosen:
+        parts += [text[done : starts[word]], MARKS[marks[word]], " "]
+        done = starts[word]
+    return "".join(parts) + text[done:]
+
+
+# Takes a text, and which of its example's texts it is.
+Rewrite = Callable[[str, int], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    method: str = "none"
+    # 0: fresh marks on every row each epoch. Otherwise, this many fixed copies beside the original.
+    copies: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"augment.method is {self.method!r}; choose {', '.join(METHODS)}.")
+        if self.copies and not self.is_on:
+            raise InputError("augment.copies needs a method: set augment.method=aeda.")
+
+    @property
+    def is_on(self) -> bool:
+        return self.method != "none"
+
+    def rewrite(self, row: int, copy: int, epoch: int = 0) -> Rewrite | None:
+        """None leaves the row as it is."""
+        if not self.is_on or (self.copies and copy == 0):
+            return None
+        variant = copy if self.copies else epoch
+        return lambda text, field: aeda(text, int(random_bits(self.seed, row, variant, field)[0]))
+
+
+def warn_if_unspaced(texts: Sequence[str]) -> None:
+    words = sum(len(text.split()) for text in texts)
+    if sum(map(len, texts)) > MAX_CHARACTERS_PER_WORD * words:
+        logger.warning(
+            "This text has few spaces, and AEDA inserts marks only between words, so it will "
+            "change little. Segment the text into words first."
+        )

@@ -1,0 +1,38 @@
+"""Write rows in the format they were read from."""
+
+import csv
+import io
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from roberta_jax.text.records import Row
+
+logger = logging.getLogger(__name__)
+
+# What a spreadsheet would run: not a plain negative number, nor a dash before a space.
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$|[\s-]*\s[^(|]*$)")
+
+
+def format_rows(rows: Iterable[Row]) -> Iterator[str]:
+    defused = 0
+    for number, row in enumerate(rows):
+        if row.delimiter is None:
+            record = dict(zip(row.names or (), row.cells, strict=False))
+            yield (json.dumps(record, ensure_ascii=False) if record else row.cells[0]) + "\n"
+            continue
+        for cells in [row.names, row.cells] if number == 0 and row.names else [row.cells]:
+            safe = [f" {cell}" if _FORMULA.match(cell) else cell for cell in cells]
+            defused += sum(a != b for a, b in zip(safe, cells, strict=True))
+            yield _line(safe, row.delimiter)
+    if defused:
+        logger.warning(f"Put a space before {defused:,} cells that a spreadsheet would run.")
+
+
+def _line(cells: Sequence[str], delimiter: str) -> str:
+    if delimiter == "\t" and not any("\n" in cell for cell in cells):
+        return "\t".join(cells) + "\n"
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(cells)
+    return line.getvalue()

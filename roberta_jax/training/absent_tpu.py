@@ -1,0 +1,33 @@
+"""Devices of a TPU slice that is not here, which the real compiler can still build for."""
+
+import importlib.util
+import os
+from typing import Any
+
+from jax.experimental import topologies
+
+from roberta_jax.errors import InputError
+
+# libtpu otherwise asks the cloud's metadata service what machine this is.
+_STAND_ALONE = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-16",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+    # Lets several processes compile at once, and beside a running job.
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+}
+
+
+def topology_devices(topology: str) -> list[Any]:
+    if not importlib.util.find_spec("libtpu"):
+        raise InputError("--topology needs the TPU compiler: pip install 'jax[tpu]'.")
+    for name, value in _STAND_ALONE.items():
+        os.environ.setdefault(name, value)
+    try:
+        return topologies.get_topology_desc(platform="tpu", topology_name=topology).devices
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"{topology!r} is not a TPU topology such as v4:4x4x4, v5e:16x16 or v6e:8x8: "
+            f"{str(error).splitlines()[0]}"
+        ) from None

@@ -1,0 +1,11 @@
+"""The arithmetic in one training token, by formula."""
+
+from roberta_jax.model.spec import Architecture
+
+
+def training_flops_per_token(architecture: Architecture, length: int, masked_share: float) -> float:
+    """Matrix products only: two operations per weight forward, and twice that backward."""
+    hidden = architecture.hidden_size
+    layer = 4 * hidden**2 + 2 * hidden * architecture.feed_forward_size + 2 * hidden * length
+    head = masked_share * hidden * (hidden + architecture.vocab_size)
+    return 6 * (architecture.layers * layer + head)

@@ -1,0 +1,69 @@
+"""Write a file with augmented copies of its rows, for use elsewhere."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from roberta_jax.errors import InputError
+from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.text.augmentation import Augmentation, warn_if_unspaced
+from roberta_jax.text.files import file_type, read_lines
+from roberta_jax.text.records import Record, Row
+from roberta_jax.text.table_writer import format_rows
+from roberta_jax.text.tables import TABLE_TYPES, Columns, read_table
+
+
+def augment(
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    method: str = "aeda",
+    copies: int = 1,
+    seed: int = 0,
+    text_columns: Sequence[str] = (),
+    encoding: str = "utf-8",
+) -> None:
+    """Write each row and then its copies, in the file's format, to `out` or standard output."""
+    if copies < 1 or seed < 0:
+        raise InputError("--copies must be at least 1, and --seed at least 0.")
+    if out and as_path(out).exists():
+        raise InputError(f"{out} exists. Choose another --out, or delete it.")
+    if file_type(file) == ".parquet":
+        raise InputError("`augment` writes text formats; save the file as JSON Lines or CSV.")
+    if file_type(file) in TABLE_TYPES or text_columns:
+        columns = Columns(text_columns) if text_columns else Columns(["text"], ["text_pair"])
+        records = list(read_table(file, columns, encoding))
+    else:
+        records = list(_plain_lines(file, encoding))
+    if not records:
+        raise InputError(f"There is no text in {file}.")
+    warn_if_unspaced([record.text(name) for record in records for name in record.values])
+    lines = format_rows(_with_copies(records, Augmentation(method, copies, seed)))
+    if out:
+        write_whole(as_path(out), "".join(lines))
+    else:
+        sys.stdout.writelines(lines)
+
+
+def _plain_lines(file: PathLike, encoding: str) -> Iterator[Record]:
+    for number, line in enumerate(read_lines(file, encoding), 1):
+        text, where = line.rstrip("\n"), f"{file}, line {number}"
+        if "\t" in text.strip():
+            raise InputError(
+                f"{where} has a tab, so it may hold a label. Name the text's column by its "
+                "position from 0, as in --text-columns 1."
+            )
+        if text.strip():
+            yield Record({"text": text}, where, Row(None, [text], {"text": 0}))
+
+
+def _with_copies(records: Iterable[Record], augmentation: Augmentation) -> Iterator[Row]:
+    for (number, record), copy in itertools.product(
+        enumerate(records), range(1 + augmentation.copies)
+    ):
+        assert record.row
+        cells = list(record.row.cells)
+        if rewrite := augmentation.rewrite(number, copy):
+            for field, (name, position) in enumerate(record.row.positions.items()):
+                cells[position] = rewrite(record.text(name), field)
+        yield record.row._replace(cells=cells)
