@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from typing import Any
+from typing import Any, TypeAlias
 
 import fsspec
 from etils import epath
@@ -13,7 +13,7 @@ from roberta_jax.errors import InputError
 # Otherwise epath imports TensorFlow to reach a bucket.
 os.environ.setdefault("EPATH_USE_TF", "0")
 
-Path = epath.Path
+Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
 

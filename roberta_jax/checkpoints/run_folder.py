@@ -47,7 +47,9 @@ class RunFolder:
 
     def read(self) -> RunRecord:
         stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
-        head = {key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()}
+        head: Any = {
+            key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
+        }
         stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
         return RunRecord(
             **{field.name: stored[field.name] for field in dataclasses.fields(RunRecord)}

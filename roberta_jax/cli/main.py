@@ -58,17 +58,29 @@ def _dispatch(words: list[str]) -> int:
     parser = build_parser()
     if words[:1] == ["launch"]:
         cut = words.index("--") if "--" in words else len(words)
-        return launch.run(parser.parse_args(words[:cut]), words[cut + 1 :])
+        arguments, inner = parser.parse_args(words[:cut]), words[cut + 1 :]
+        if inner:
+            _check(inner)
+        return launch.run(arguments, inner)
     words, overrides = split_overrides(words)
-    arguments = vars(parser.parse_args(words))
-    command = arguments.pop("command")
+    given = vars(parser.parse_args(words))
+    command = given.pop("command")
     if command in TAKES_OVERRIDES:
-        arguments["overrides"] = overrides
+        given["overrides"] = overrides
     elif overrides:
         raise InputError(f"`{command}` takes no --config.KEY settings; see its --help.")
     workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
-    _print(workflow(**arguments), indent=2 if sys.stdout.isatty() or "show" in arguments else None)
+    _print(workflow(**given), indent=2 if sys.stdout.isatty() or "show" in given else None)
     return 0
+
+
+def _check(words: list[str]) -> None:
+    """A mistyped flag or key should show before any machine is rented."""
+    from roberta_jax.workflows.settings import resolve_config
+
+    words, overrides = split_overrides(words)
+    if config := getattr(build_parser().parse_args(words), "config", None):
+        resolve_config(config, overrides)
 
 
 def _print(result: Any, indent: int | None) -> None:

@@ -39,7 +39,7 @@ class Sentences:
 
     @classmethod
     def from_lengths(cls, lengths: NDArray[np.int64], gaps: NDArray[np.uint8]) -> "Sentences":
-        ends = np.cumsum(lengths + gaps) - gaps
+        ends = (np.cumsum(lengths + gaps) - gaps).astype(np.int64)
         return cls(ends - lengths, ends, gaps)
 
     @classmethod

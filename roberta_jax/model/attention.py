@@ -69,9 +69,12 @@ def splash(
     mesh = jax.sharding.get_abstract_mesh()
     head_axis = None if mesh.empty or heads % mesh.shape[TENSOR] else TENSOR
     # One block for a whole row: at RoBERTa's lengths that fits the chip's fast memory.
-    names = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute")
     blocks = kernels.BlockSizes(
-        **{f"block_{name}": length for name in names}, use_fused_bwd_kernel=True
+        block_q=length,
+        block_kv=length,
+        block_q_dkv=length,
+        block_kv_dkv=length,
+        use_fused_bwd_kernel=True,
     )
 
     def on_one_device(queries: Heads, keys: Heads, values: Heads, ids: ExampleIds) -> Heads:

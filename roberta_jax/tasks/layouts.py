@@ -69,7 +69,8 @@ class Layouts:
                 for shape in candidates
             ]
         ).reshape(-1, len(samples))
-        chosen, paid = [], np.full(len(samples), ceiling)
+        chosen: list[Shape] = []
+        paid = np.full(len(samples), ceiling)
         while candidates and len(chosen) < MAX_SHAPES:
             best = int(np.minimum(costs, paid).sum(axis=1).argmin())
             if np.minimum(costs[best], paid).sum() > (1 - MIN_SAVING) * paid.sum():

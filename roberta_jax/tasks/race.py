@@ -115,7 +115,7 @@ class Race(Supervised[Choice]):
         }
         if given not in answers:
             raise record.error(
-                f"the answer {given!r} is not the letter, or the number from 0, of one of its {count} options."
+                f"the answer {given!r} is not an option's letter, or its number from 0."
             )
         identifier, level = record.values.get("id", default_id), record.values.get("level") or ""
         return dataclasses.replace(choice, answer=answers[given], id=identifier, level=level)

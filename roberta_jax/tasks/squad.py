@@ -112,7 +112,7 @@ class Squad(Supervised[Question]):
         return Head("span", answerability=self._may_abstain)
 
     def training_units(self, examples: Sequence[Question], augmenting: bool) -> list[Question]:
-        """One for each window. Augmenting lengthens questions, so it leaves room for the longest."""
+        """One for each window. Augmenting lengthens questions, so room is left for that."""
         questions = with_true_starts(examples)
         units, unlabelled, widened = [], 0, 0
         for first in range(0, len(questions), CHUNK_EXAMPLES):

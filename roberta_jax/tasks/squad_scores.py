@@ -74,7 +74,7 @@ def best_thresholds(
     gold: Gold, spans: Mapping[str, str], no_answer_scores: Mapping[str, float]
 ) -> dict[str, float]:
     """The scores if the no-answer threshold were tuned on these very questions."""
-    results = {}
+    results: dict[str, float] = {}
     for name, scores in _v2_scores(gold, spans).items():
         best = total = float(sum(not answers for answers in gold.values()))
         threshold = 0.0

@@ -32,7 +32,8 @@ class Tokenizer:
         backend.no_truncation()
         backend.add_special_tokens([_added_token(token) for token in SPECIAL_TOKENS])
         self._backend = backend
-        self.special_ids: list[int] = [backend.token_to_id(token) for token in SPECIAL_TOKENS]
+        added = {x.content: at for at, x in backend.get_added_tokens_decoder().items()}
+        self.special_ids = [added[token] for token in SPECIAL_TOKENS]
         self.bos, self.pad, self.eos, self.unk, self.mask = self.special_ids
 
     @functools.cached_property

@@ -40,7 +40,7 @@ def unigram(serialized: bytes) -> Tokenizer:
     """Number a SentencePiece model's pieces as XLM-R does."""
     from sentencepiece import sentencepiece_model_pb2
 
-    model = sentencepiece_model_pb2.ModelProto.FromString(serialized)
+    model = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
     if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
         raise InputError("Only unigram SentencePiece models are supported.")
     if [piece.piece for piece in model.pieces[:3]] != [UNK, BOS, EOS]:
@@ -59,7 +59,8 @@ def unigram(serialized: bytes) -> Tokenizer:
 
 def with_roberta_framing(backend: tokenizers.Tokenizer) -> Tokenizer:
     """Record in the saved file how other libraries should add `<s>` and `</s>`."""
+    tokenizer = Tokenizer(backend)
     backend.post_processor = processors.RobertaProcessing(
-        (EOS, backend.token_to_id(EOS)), (BOS, backend.token_to_id(BOS)), add_prefix_space=False
+        (EOS, tokenizer.eos), (BOS, tokenizer.bos), add_prefix_space=False
     )
-    return Tokenizer(backend)
+    return tokenizer

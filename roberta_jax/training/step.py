@@ -55,7 +55,7 @@ class Trainer:
         """Consumes `state`. The metric `signal` is the largest that any host passed."""
         batch = self.devices.place_micro_batches(local_batch)
         signals = jax.make_array_from_callback(
-            (self.devices.mesh.size,), self._one_per_device, lambda _: np.int32([signal])
+            (self.devices.mesh.size,), self._one_per_device, lambda _: np.full(1, signal, np.int32)
         )
         with jax.set_mesh(self.devices.mesh):
             return self._jitted(state, batch, np.int32(updates_done), signals)
@@ -79,7 +79,10 @@ class Trainer:
         @jax.value_and_grad
         def share(parameters: Parameters, micro_batch: Batch, key: PRNGKeyArray) -> Array:
             losses = self.objective.losses(self.model.bind(parameters), micro_batch, key)
-            return sum(losses[term] / jnp.where(w > 0, w, 1) for term, w in weights.items())
+            shares = [
+                losses[term] / jnp.where(total > 0, total, 1) for term, total in weights.items()
+            ]
+            return jnp.stack(shares).sum()
 
         def add_share(total: Any, inputs: tuple[Batch, PRNGKeyArray]) -> tuple[Any, None]:
             return optax.tree.add(total, share(parameters, *inputs)), None

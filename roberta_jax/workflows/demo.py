@@ -18,7 +18,7 @@ from roberta_jax.workflows.settings import Overrides
 
 logger = logging.getLogger(__name__)
 
-SETTINGS = {"train.steps": 4000, "tokenizer.vocab_size": 2048}
+SETTINGS = {"train.steps": 3000, "tokenizer.vocab_size": 2048}
 PROMPTS = (
     "Return the number <mask> items in the list.",
     "If the file does not exist, an exception is <mask>.",

@@ -71,12 +71,13 @@ def pretrain(
             source.check_apart_from(run.path)
     architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
     make_runtime(settings, architecture, MLM, training=True)  # Refuses a bad length or mesh now.
+    weights = corpora.mixing_weights(settings.data, len(names))
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **{f"model.{key}": getattr(architecture, key) for key in SIZE_KEYS},
         "init": start.fingerprint if start else None,
         "tokenizer": given.fingerprint if given else settings.tokenizer.to_dict(),
         "data": on_leader("reading the data", lambda: list(map(corpora.text_digest, sources))),
-        "data.weights": corpora.mixing_weights(settings.data, len(names)),
+        "data.weights": weights,
     }
     with training_run.claimed(run, identity):
         found = on_leader("preparing the data", lambda: _prepare(run, settings, sources, given))
@@ -85,7 +86,7 @@ def pretrain(
         if not start:
             architecture = dataclasses.replace(architecture, vocab_size=vocabulary.vocab_size)
         runtime = make_runtime(settings, architecture, MLM, training=True)
-        task = _make_task(settings, runtime, vocabulary, prepared, identity["data.weights"])
+        task = _make_task(settings, runtime, vocabulary, prepared, weights)
         arguments = {"data": names, "init": init and str(init)}
         job = training_run.Job(
             settings,

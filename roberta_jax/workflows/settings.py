@@ -6,14 +6,14 @@ import math
 import os
 import runpy
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from roberta_jax.errors import InputError
 
 Overrides = Mapping[str, Any]
-ConfigSource = str | os.PathLike[str] | ConfigDict
+ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
 
 FAMILIES = ("pretrain", "glue", "squad", "race", "classify")
 PRECISIONS = ("auto", "bfloat16", "float32")
@@ -107,7 +107,7 @@ def _completed(given: ConfigDict) -> ConfigDict:
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict):
             flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
