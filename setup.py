@@ -16,6 +16,7 @@ setup(
     install_requires=[
         "etils[epath]>=1.15",
         "flax>=0.12.8",
+        "fsspec>=2026.9",
         "gcsfs>=2026.12",
         "huggingface_hub>=2.8",
         "importlib_resources>=7.1",  # tensorflow-datasets needs it and does not say so.
@@ -44,7 +45,9 @@ setup(
         "tpu": ["jax[tpu]"],
         "dev": [
             "import-linter",
+            f"jax[tpu]; {X86_LINUX}",  # The TPU compiler, which needs no TPU.
             "mypy",
+            "psutil",
             "pytest",
             "pytest-xdist",
             "ruff",

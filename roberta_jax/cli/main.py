@@ -87,5 +87,5 @@ def _print(result: Any, indent: int | None) -> None:
     if isinstance(result, Iterator):
         for item in result:
             _print(item, indent=None)
-    elif result is not None:
+    elif result is not None and process.speaks_for_the_job():
         print(json.dumps(result, ensure_ascii=False, indent=indent), flush=True)

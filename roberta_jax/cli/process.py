@@ -61,6 +61,12 @@ def stop_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, stop)
 
 
+def speaks_for_the_job() -> bool:
+    """In a cluster every process has the result, and one prints it."""
+    jax = sys.modules.get("jax")
+    return not (jax and jax.distributed.is_initialized() and jax.process_index())
+
+
 def leave(status: int) -> NoReturn:
     """After a failure in a cluster, skip JAX's exit barrier: the others may never reach it."""
     jax = sys.modules.get("jax")

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roberta_jax.corpus.reader import Texts
-from roberta_jax.errors import InputError
 from roberta_jax.text.shuffling import as_uniform, random_below, random_bits
 from roberta_jax.text.tokenizer import Tokenizer
 
@@ -27,10 +26,6 @@ class Masker:
     tokenizer: Tokenizer
     rate: float = 0.15
     whole_word: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 < self.rate <= 1:
-            raise InputError(f"data.mask_rate is {self.rate}; it must be above 0 and at most 1.")
 
     @functools.cached_property
     def _is_ordinary(self) -> NDArray[np.bool_]:

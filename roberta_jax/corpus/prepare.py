@@ -136,10 +136,10 @@ def _finish(folder: Path, text: RawText, tokenizer: Tokenizer, shard_tokens: lis
     unknown = int(counts[tokenizer.unk])
     counts -= np.bincount(validation.tokens, minlength=len(counts))
     counts[tokenizer.special_ids] = 0
-    if not counts.any():
+    if counts.sum() <= unknown:
         raise InputError(
-            f"There is nothing to mask in {', '.join(text.sources)}: the tokenizer knows none of "
-            "its characters. Train a tokenizer on this text."
+            f"There is little or nothing to mask in {', '.join(text.sources)}: the tokenizer does "
+            "not know most of its characters. Train a tokenizer on this text."
         )
     validation.write(folder / "validation")
     _write_array(folder / "held_out.npy", holdout.runs)

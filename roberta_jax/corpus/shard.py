@@ -4,9 +4,11 @@ import dataclasses
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sentencex
+import tokenizers
 from numpy.typing import NDArray
 
 from roberta_jax.storage import Path, write_whole
@@ -16,6 +18,7 @@ from roberta_jax.text.tokenizer import Tokenizer
 # These two bound the tokenizer's memory, which is some hundred bytes for each token.
 PIECE_CHARACTERS = 20_000
 BATCH_CHARACTERS = 1_000_000
+CONTEXT_CHARACTERS = 200
 
 # `end` is the offset after a sentence's text; `gap` counts the `</s>` tokens that follow it.
 SENTENCE = np.dtype([("end", "<u4"), ("gap", "u1")])
@@ -96,16 +99,13 @@ def tokenize_shard(lines: Sequence[str], tokenizer: Tokenizer) -> Shard:
     line_ends: dict[int, int] = {}
     for batch in _batches(lines):
         tokens: list[int] = []
-        encodings = tokenizer.encode_with_offsets([piece for piece, _ in batch])
-        for (piece, gap), encoding in zip(batch, encodings, strict=True):
-            offset = total + len(tokens)
-            for sentence in sentencex.get_sentence_boundaries("en", piece)[1:]:
-                if first_token := encoding.char_to_token(sentence["start_index"]):
-                    ends.append(offset + first_token)
+        encodings = tokenizer.encode_with_offsets([piece.text for piece in batch])
+        for piece, encoding in zip(batch, encodings, strict=True):
+            ends += [total + len(tokens) + at for at in _sentence_starts(piece, encoding)]
             tokens += encoding.ids
-            if gap:
-                line_ends[total + len(tokens)] = gap
-                tokens += [tokenizer.eos] * gap
+            if piece.gap:
+                line_ends[total + len(tokens)] = piece.gap
+                tokens += [tokenizer.eos] * piece.gap
         chunks.append(np.array(tokens, dtype))
         total += len(tokens)
     all_ends = np.unique(np.array([*ends, *line_ends], np.int64))
@@ -114,18 +114,35 @@ def tokenize_shard(lines: Sequence[str], tokenizer: Tokenizer) -> Shard:
     return Shard(np.concatenate(chunks), Sentences(starts, all_ends, gaps))
 
 
-def _batches(lines: Sequence[str]) -> Iterator[list[tuple[str, int]]]:
-    """Group pieces of lines, each with the number of `</s>` tokens that follow it."""
-    batch: list[tuple[str, int]] = []
+class _Piece(NamedTuple):
+    """A line, or a part of a very long one."""
+
+    text: str
+    before: str  # The line's text just before it, in case a sentence ends at the cut.
+    gap: int  # How many `</s>` tokens follow it.
+
+
+def _sentence_starts(piece: _Piece, encoding: tokenizers.Encoding) -> Iterator[int]:
+    """The first token of each sentence but the line's first."""
+    for sentence in sentencex.get_sentence_boundaries("en", piece.before + piece.text)[1:]:
+        start = sentence["start_index"] - len(piece.before)
+        token = encoding.char_to_token(start) if start >= 0 else None
+        if token or (token == 0 and piece.before):
+            yield token
+
+
+def _batches(lines: Sequence[str]) -> Iterator[list[_Piece]]:
+    batch: list[_Piece] = []
     size = 0
     for line, following in itertools.zip_longest(lines, lines[1:]):
         if line == DOCUMENT_END:
             continue
         line_gap = Gap.DOCUMENT if following == DOCUMENT_END else Gap.LINE
-        remaining = len(line)
+        done = 0
         for piece in pieces(line, PIECE_CHARACTERS):
-            remaining -= len(piece)
-            batch.append((piece, 0 if remaining else line_gap))
+            before = line[max(0, done - CONTEXT_CHARACTERS) : done]
+            done += len(piece)
+            batch.append(_Piece(piece, before, line_gap if done == len(line) else 0))
             size += len(piece)
             if size >= BATCH_CHARACTERS:
                 yield batch

@@ -23,8 +23,6 @@ def read_tfds(source: str, split: str) -> Iterator[Record]:
 
     name, _, chosen_split = source.removeprefix(PREFIX).partition("@")
     split = chosen_split or split
-    # Otherwise TFDS asks Google's bucket about a data set that is already on disk.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
     try:
         builder = tfds.builder(name)
         if not builder.is_prepared():

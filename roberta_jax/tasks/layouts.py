@@ -33,7 +33,6 @@ def sizes_of(batch: Sequence[Sequence[Encoded]]) -> Sizes:
 
 @dataclasses.dataclass(frozen=True)
 class Layouts:
-    capacity: Capacity
     pack: bool
     # Cheapest first. The last has a row for every sequence, so it fits any batch.
     shapes: tuple[Shape, ...]
@@ -78,7 +77,7 @@ class Layouts:
             chosen.append(candidates[best])
             paid = np.minimum(costs[best], paid)
         chosen.sort(key=lambda shape: _cost(shape, capacity))
-        return cls(capacity, pack, (*chosen, fallback))
+        return cls(pack, (*chosen, fallback))
 
     def fit(self, sizes: Sizes) -> tuple[Shape, Plan]:
         for shape in self.shapes:

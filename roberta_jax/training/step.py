@@ -60,7 +60,7 @@ class Trainer:
         with jax.set_mesh(self.devices.mesh):
             return self._jitted(state, batch, np.int32(updates_done), signals)
 
-    def lower(self, batch: Batch) -> Any:
+    def lower(self, batch: Batch, platform: str | None = None) -> Any:
         """Takes the shapes of a global batch; needs no real devices."""
         step = jax.ShapeDtypeStruct((), jnp.int32, sharding=self.devices.sharding())
         signals = jax.ShapeDtypeStruct(
@@ -68,7 +68,7 @@ class Trainer:
         )
         with jax.sharding.use_abstract_mesh(self.devices.mesh.abstract_mesh):
             traced = self._jitted.trace(self.state_shapes, batch, step, signals)
-            return traced.lower()
+            return traced.lower(lowering_platforms=(platform or self.devices.first.platform,))
 
     def gradients(
         self, parameters: Parameters, batch: Batch, key: PRNGKeyArray

@@ -33,7 +33,7 @@ _POSITIVE = (
     *("train.batch_size", "train.micro_batch_size", "train.keep_last", "optimizer.epsilon"),
     *("model.layers", "model.hidden_size", "model.heads", "model.feed_forward_size"),
     *("mesh.fsdp", "mesh.tensor", "data.max_length", "data.dev_share"),
-    *("data.max_question_length", "data.max_answer_length"),
+    *("data.max_question_length", "data.max_answer_length", "data.mask_rate"),
 )
 _BELOW_ONE = (
     "model.dropout",
@@ -45,6 +45,7 @@ _BELOW_ONE = (
 _RULES: tuple[tuple[Collection[str], Callable[[Any], bool], str], ...] = (
     (_POSITIVE, lambda value: value > 0, "above 0"),
     (_BELOW_ONE, lambda value: value < 1, "below 1"),
+    (["data.mask_rate"], lambda value: value <= 1, "at most 1"),
     (["seed"], lambda value: value < 2**32, "below 2^32"),
     (["train.precision"], PRECISIONS.__contains__, f"one of {', '.join(PRECISIONS)}"),
 )

@@ -52,6 +52,12 @@ def count_steps(config: ConfigDict, examples: int) -> int:
     return config.train.steps or math.ceil(config.train.epochs * examples / config.train.batch_size)
 
 
+def check_warmup(config: ConfigDict) -> None:
+    """Before any slow work, if the run's length does not depend on the data."""
+    if config.train.steps:
+        Optimizer(config.train.steps, **config.optimizer)
+
+
 def make_trainer(config: ConfigDict, runtime: Runtime, objective: Objective, steps: int) -> Trainer:
     optimizer = Optimizer(steps, **config.optimizer)
     return Trainer(runtime.model, objective, optimizer, runtime.devices, config.seed)

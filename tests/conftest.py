@@ -1,0 +1,104 @@
+import logging
+import os
+import tempfile
+
+# Before JAX loads; the commands that tests start inherit all of it.
+os.environ.update(
+    JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="3"
+)
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+
+import jax
+import pytest
+
+import roberta_jax
+from roberta_jax.storage import as_path
+from roberta_jax.text.tokenizer_training import train_tokenizer
+from roberta_jax.training.sharding import Devices
+from tests import support
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _visible_devices():
+    """Workflows see one of the eight simulated devices, unless a test asks for more."""
+    visible, arrange = {"count": 1}, Devices.arrange
+
+    def on_visible(fsdp=1, tensor=1, devices=None):
+        return arrange(fsdp, tensor, devices or jax.devices()[: visible["count"]])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Devices, "arrange", on_visible)
+        yield visible
+
+
+@pytest.fixture
+def use_devices(_visible_devices):
+    yield lambda count: _visible_devices.update(count=count)
+    _visible_devices.update(count=1)
+
+
+@pytest.fixture(autouse=True)
+def _log_to_pytest(caplog):
+    """Undo what the command line's set-up does to the package's logger."""
+    logger = logging.getLogger("roberta_jax")
+    logger.handlers, logger.propagate = [], True
+    caplog.set_level(logging.INFO, "roberta_jax")
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "stories.txt"
+    path.write_text(support.stories(documents=150))
+    return path
+
+
+@pytest.fixture(scope="session")
+def tokenizers(text_file):
+    lines = text_file.read_text().splitlines()
+    sizes = {"byte-bpe": 400, "sentencepiece": 90, "char-bpe": 120}
+    return {kind: train_tokenizer(lines, kind, size) for kind, size in sizes.items()}
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tokenizers):
+    return tokenizers["byte-bpe"]
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tokenizer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save(as_path(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(text_file, tokenizer_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared")
+    roberta_jax.prepare(text_file, tokenizer_folder, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def torch_folder(tokenizer, tmp_path_factory):
+    """A random masked language model that Transformers wrote."""
+    return support.save_torch_model(tmp_path_factory.mktemp("torch"), tokenizer)
+
+
+@pytest.fixture(scope="session")
+def trained_run(prepared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    overrides = support.SMALL | {"train.steps": 12, "train.checkpoint_every": 6}
+    roberta_jax.pretrain("pretrain:tiny", prepared, folder, overrides=overrides)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not support.DATA.is_dir():
+        pytest.skip("The public data sets are not in ../shared/data.")
+    return support.DATA

@@ -1,0 +1,179 @@
+"""Made-up data, small models and ways to run the command."""
+
+import hashlib
+import json
+import os
+import pathlib
+import random
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.run_folder import RunFolder
+from roberta_jax.storage import as_path
+
+ROOT = pathlib.Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+
+EXACT = {"train.precision": "float32", "model.dropout": 0, "model.attention_dropout": 0}
+SMALL = EXACT | {
+    "model.hidden_size": 32,
+    "model.feed_forward_size": 64,
+    "model.heads": 2,
+    "train.batch_size": 16,
+    "train.log_every": 1,
+    "train.eval_every": 0,
+}
+DROPOUT = {"model.dropout": 0.1, "model.attention_dropout": 0.1}
+
+WHO = "baker sailor teacher gardener painter librarian shepherd fisherman".split()
+DID = "carried painted repaired borrowed measured discovered polished".split()
+WHAT = "lantern basket window ladder notebook umbrella wheelbarrow telescope".split()
+WHEN = ["before dawn", "after lunch", "on Thursday", "in the rain", "without any help", "twice"]
+
+
+def sentence(rng):
+    return f"The {rng.choice(WHO)} {rng.choice(DID)} a {rng.choice(WHAT)} {rng.choice(WHEN)}."
+
+
+def stories(documents, seed=0):
+    rng = random.Random(seed)
+
+    def line():
+        return " ".join(sentence(rng) for _ in range(rng.randint(1, 4)))
+
+    texts = ("\n".join(line() for _ in range(rng.randint(1, 4))) for _ in range(documents))
+    return "\n\n".join(texts) + "\n"
+
+
+def mixed_scripts(count, seed=0):
+    rng = random.Random(seed)
+    parts = [*WHO, *WHAT, "한국어", "中文。", "Привет", "café", "cafe\u0301", "😀", "１２", "don't"]
+    parts += ["3.14", "  ", "\t", ",", "ﬁn", "مرحبا", "\n"]
+    return [
+        "".join(rng.choice(parts) + rng.choice(["", " "]) for _ in range(rng.randint(1, 12)))
+        for _ in range(count)
+    ]
+
+
+def save_torch_model(folder, tokenizer, kind="ForMaskedLM", **settings):
+    """Biases and norms are random too, so that a mixed-up tensor shows."""
+    import torch
+    import transformers
+
+    config = {
+        "vocab_size": tokenizer.vocab_size,
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 64,
+        "max_position_embeddings": 514,
+        "type_vocab_size": 1,
+        "layer_norm_eps": 1e-5,
+    }
+    torch.manual_seed(0)
+    model = getattr(transformers, f"Roberta{kind}")(transformers.RobertaConfig(**config | settings))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokenizer.save(as_path(folder))
+    return folder
+
+
+def load_torch(folder, kind):
+    import transformers
+
+    model, report = getattr(transformers, f"AutoModel{kind}").from_pretrained(
+        folder, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def write_json_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_json_lines(path):
+    return [json.loads(line) for line in pathlib.Path(path).read_text().splitlines()]
+
+
+def logged(run, name):
+    return [row[name] for row in read_json_lines(run / "metrics.jsonl") if name in row]
+
+
+def timeless_log(run):
+    rows = read_json_lines(run / "metrics.jsonl")
+    return [{key: x for key, x in row.items() if key != "tokens_per_second"} for row in rows]
+
+
+def saved_steps(run):
+    return RunFolder(as_path(run)).checkpoints.steps()
+
+
+def weights(model):
+    return np.concatenate([x.ravel() for x in jax.tree.leaves(open_model(model).parameters)])
+
+
+def contents(folder):
+    files = (path for path in pathlib.Path(folder).rglob("*") if path.is_file())
+    return {str(x.relative_to(folder)): hashlib.sha256(x.read_bytes()).digest() for x in files}
+
+
+def flags(overrides):
+    return [f"--config.{key}={value}" for key, value in overrides.items()]
+
+
+def start(*words, devices=1, environment=None):
+    return subprocess.Popen(
+        [sys.executable, "-m", "roberta_jax", *map(str, words)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (environment or {}),
+        cwd=ROOT,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def start_cluster(*words, processes, devices=1, environment=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": str(processes)}
+    shared |= environment or {}
+    return [
+        start(*words, devices=devices, environment=shared | {"JAX_PROCESS_ID": str(index)})
+        for index in range(processes)
+    ]
+
+
+def finish(*processes, status=0):
+    """Returns each process's stdout and stderr."""
+    try:
+        outputs = [process.communicate(timeout=600) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [x.returncode for x in processes] == [status] * len(processes), outputs
+    return outputs
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 600
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def logged_rows(run):
+    log = run / "metrics.jsonl"
+    return log.read_text().count("\n") if log.exists() else 0

@@ -1,0 +1,66 @@
+import collections
+import math
+
+import numpy as np
+import pytest
+import transformers
+
+from roberta_jax.tasks.class_scores import score_classes, score_numbers
+from roberta_jax.tasks.classification import Labelled
+from roberta_jax.tasks.dev_split import choose_dev
+from roberta_jax.tasks.labels import class_weights, collect_labels
+from tests.tasks.samples import task_for
+
+
+def test_class_scores_by_hand():
+    scores = score_classes(list("1111000000"), list("1110110000"), positive="1")
+    assert scores["accuracy"] == 0.7 and scores["majority_baseline"] == 0.6
+    assert scores["f1"] == pytest.approx(6 / 9)
+    assert scores["macro_f1"] == pytest.approx((6 / 9 + 8 / 11) / 2)
+    assert scores["matthews"] == pytest.approx((3 * 4 - 2 * 1) / math.sqrt(5 * 4 * 6 * 5))
+    assert scores["per_class"]["1"] == pytest.approx(
+        {"precision": 0.6, "recall": 0.75, "f1": 6 / 9, "examples": 4}
+    )
+
+
+def test_number_scores_by_hand():
+    scores = score_numbers([1, 2, 3, 4], [1, 3, 2, 10])
+    assert scores == pytest.approx(
+        {"pearson": 13 / math.sqrt(5 * 50), "spearman": 0.8, "rmse": math.sqrt(38 / 4)}
+    )
+
+
+def test_a_collapsed_model_is_called_out(caplog):
+    assert score_classes(list("aaab"), list("aaaa"), None)["matthews"] == 0
+    assert score_numbers([1, 2], [3, 3])["pearson"] == 0
+    assert caplog.text.count("collapsed to one answer") == 2 and "0.750" in caplog.text
+
+
+def test_integer_labels_sort_as_numbers():
+    assert collect_labels(dict.fromkeys(["10", "007", "9", "-1"], "")) == ("-1", "007", "9", "10")
+
+
+def test_class_weights():
+    assert class_weights(["balanced"], "ab", "aaab") == pytest.approx({"a": 2 / 3, "b": 2})
+    assert class_weights(["b=3"], "ab", "aaab") == {"a": 1, "b": 3}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_dev_split_is_stratified_and_keeps_equal_texts_together(seed):
+    rng = np.random.default_rng(seed)
+    keys = [(f"a{rng.integers(500)}", "common") for _ in range(900)]
+    keys += [(f"b{n}", "rare") for n in range(98)] + [("c", "single"), (keys[0][0], "rare")]
+    dev = choose_dev(keys, 0.1, seed)
+    assert collections.Counter(keys[at][1] for at in dev) == {"common": 90, "rare": 10}
+    trained = {text for at, (text, _) in enumerate(keys) if at not in dev}
+    assert not trained & {keys[at][0] for at in dev}
+    assert dev == choose_dev(keys, 0.1, seed) != choose_dev(keys, 0.1, seed + 1)
+
+
+@pytest.mark.parametrize("length", [16, 17])
+def test_pairs_are_cut_as_transformers_cuts_them(tokenizer, tokenizer_folder, length):
+    task = task_for("classify", tokenizer, {"data.max_length": length})
+    pairs = [(" baker" * a, " ladder" * b) for a in range(1, 20) for b in range(1, 20)]
+    theirs = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
+    expected = theirs(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=length)
+    assert [x.ids for (x,) in task.encode([*map(Labelled, pairs)])] == expected["input_ids"]

@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pytest
+
+from roberta_jax import InputError
+from roberta_jax.model.spec import Head
+from roberta_jax.tasks import squad_scores
+from roberta_jax.tasks.prediction import Outputs
+from roberta_jax.tasks.squad_data import Answer, Question, read_questions, with_true_starts
+from tests import support
+from tests.tasks.gold_spans import through_labels
+from tests.tasks.samples import task_for
+
+
+@pytest.mark.parametrize("name", ["official_sample", "bert_with_odds"])
+def test_the_official_scorers_published_output(data, name):
+    def read(suffix):
+        return json.loads((data / "squad" / "predictions" / f"{name}{suffix}.json").read_text())
+
+    questions = read_questions(str(data / "squad" / "dev-v2.0.rebuilt.json"), "dev", "utf-8")
+    gold = {question.id: [answer.text for answer in question.answers] for question in questions}
+    scores = squad_scores.score_v2(gold, read(""))
+    if name == "bert_with_odds":
+        scores |= squad_scores.best_thresholds(gold, read(""), read(".null_odds"))
+    assert scores == pytest.approx(read(".expected"), abs=1e-9)
+
+
+def test_version_1_scores_by_hand():
+    gold = {"a": ["The Eiffel Tower", "tower"], "b": ["red, green and blue"], "c": ["the"]}
+    scores = squad_scores.score_v1(gold, {"a": "eiffel  tower!", "b": "a red blue car", "c": ""})
+    assert scores == pytest.approx({"exact_match": 200 / 3, "f1": 100 * (1 + 4 / 7 + 0) / 3})
+
+
+@pytest.mark.parametrize("kind", ["byte-bpe", "sentencepiece"])
+def test_an_answer_anywhere_in_a_long_passage_comes_back(tokenizers, kind):
+    words = [*support.WHO, "café", "😀", "cafe\u0301", "한국어", *support.WHAT] * 2
+    context = "\n " + "  ".join(words[:9]) + " " + " ".join(words[9:])
+    task = task_for(
+        "squad:v1", tokenizers[kind], {"data.max_length": 48, "data.window_overlap": 14}
+    )
+    start, questions = 0, []
+    for number, word in enumerate(words):
+        start = context.index(word, start)
+        questions.append(Question("Who?", context, (Answer(word, start),), str(number)))
+        start += len(word)
+    (windows,) = task.encode(questions[:1])
+    covered = {at for window in windows for at in range(window.tokens.start, window.tokens.stop)}
+    assert len(windows) >= 3 and covered == set(range(len(windows[0].passage.ids)))
+    for question, found in zip(questions, through_labels(task, questions), strict=True):
+        assert (found["answer"], found["start"]) == question.answers[0]
+
+
+def test_an_answer_that_a_window_cuts_is_not_labelled(tokenizer, caplog):
+    task = task_for("squad:v1", tokenizer, {"data.max_length": 24, "data.window_overlap": 0})
+    context = " ".join(support.WHO * 4)
+    units = task.training_units([Question("Who?", context, (Answer(context, 0),))], False)
+    assert [window.fields["first"] for (window,) in task.encode(units)] == [0] * len(units)
+    assert "1 answers fit in no window" in caplog.text
+
+
+@pytest.mark.parametrize("classifier", [False, True])
+def test_one_window_with_the_answer_outweighs_the_sure_ones(tokenizer, classifier):
+    task = task_for("squad:v2", tokenizer, {"data.max_length": 24})
+    task = task.with_head(Head("span", answerability=classifier), "model")
+    question = Question("Who?", "The ladder " * 14 + "baker")
+    (windows,) = task.encode([question])
+    outputs = [Outputs(-9.0, np.zeros((len(window.ids), 2))) for window in windows]
+    for output in outputs:
+        output.by_token[0] = 20
+    assert len(windows) >= 3 and task.decode(question, windows, outputs)["answer"] == ""
+    outputs[-1].by_token[[0, -2]] = [[0], [5]]
+    outputs[-1] = outputs[-1]._replace(by_slot=2.0)
+    assert task.decode(question, windows, outputs)["answer"] == "baker"
+
+
+def test_long_questions_are_cut_and_impossible_windows_refused(tokenizer):
+    task = task_for("squad:v1", tokenizer)
+    questions = [Question(" " * 2000 + "Who?", "The baker."), Question("who " * 600, "The baker.")]
+    (spaced,), (long,) = task.encode(questions)
+    assert spaced.cut == 0 < long.cut and long.ids.index(tokenizer.eos) == 65
+    with pytest.raises(InputError, match="data.window_overlap"):
+        task_for("squad:v1", tokenizer, {"data.window_overlap": 316})
+
+
+def test_a_wrong_start_is_repaired_only_when_there_is_no_doubt(caplog):
+    context = "The baker met the sailor, and much later the sailor met nobody."
+
+    def start_of(text, start):
+        question = Question("?", context, (Answer(text, start),), where="a.json, q7")
+        return with_true_starts([question])[0].answers[0].start
+
+    assert [start_of("baker", 40), start_of("sailor", 17), start_of(" met", 9)] == [4, 18, 10]
+    assert caplog.text.count("Repaired 1 wrong") == 2
+    for text in ("sailor", "tailor"):
+        with pytest.raises(InputError, match="a.json, q7"):
+            start_of(text, 0)
+
+
+def test_malformed_files_name_the_place(tmp_path, tokenizer):
+    def read(*qas):
+        content = {"data": [{"paragraphs": [{"context": "The baker.", "qas": qas}]}]}
+        (tmp_path / "a.json").write_text(json.dumps(content))
+        return task_for("squad:v1", tokenizer).read(str(tmp_path / "a.json"), "train", "utf-8")
+
+    good = {"id": "q1", "question": "Who?", "answers": [{"text": "baker", "answer_start": "4"}]}
+    assert read(good) == [Question("Who?", "The baker.", (Answer("baker", 4),), "q1")]
+    for qas, message in (
+        ([{"id": "q1", "answers": []}], r"qas\[0\] \(id q1\): no field 'question'"),
+        ([good, good], "used twice"),
+        ([good | {"answers": []}], "only squad:v2"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(*qas)

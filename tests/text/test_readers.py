@@ -1,0 +1,132 @@
+import csv
+import gzip
+import json
+import random
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from roberta_jax import InputError
+from roberta_jax.corpus.sources import RawText
+from roberta_jax.text.documents import Reading, pieces
+from roberta_jax.text.records import Record
+from roberta_jax.text.tables import Columns, read_table
+
+ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]
+CLEAN = 'text,label\nnull,NA\nNone,007\n"He said ""no"", twice",a\n"one\ntwo",b\n'
+
+
+def table(path, content, columns=("text", "label"), encoding="utf-8"):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    records = read_table(path, Columns(columns), encoding)
+    return [tuple(map(record.text, columns)) for record in records]
+
+
+def lines(*sources, **reading):
+    return list(RawText(tuple(map(str, sources)), Reading(**reading)).lines())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("text,label", " Text , LABEL "),
+        "Export of tickets\n\n" + CLEAN + ",\n\n",
+        'sep=;\ntext;label\nnull;NA\nNone;007\n"He said ""no"", twice";a\n"one\ntwo";b',
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, content):
+    assert table(tmp_path / "a.csv", content) == ROWS
+
+
+def test_whatever_the_csv_module_writes_comes_back(tmp_path):
+    rng = random.Random(0)
+    for delimiter in ",;":
+        rows = [
+            tuple("x" + "".join(rng.choices('ab ,;"\n\té', k=rng.randrange(9))) for _ in "12")
+            for _ in range(200)
+        ]
+        with open(tmp_path / "a.csv", "w", newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows([("text", "label"), *rows])
+        assert table(tmp_path / "b.csv", (tmp_path / "a.csv").read_bytes()) == rows
+
+
+def test_quotes_in_tsv_are_text(tmp_path):
+    texts = [f'"open {n}' if n % 2 else f'"whole {n}"' for n in range(10)]
+    content = "text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts)
+    assert table(tmp_path / "a.tsv", content) == [(text, "x") for text in texts]
+
+
+def test_positions_mean_there_is_no_header(tmp_path):
+    rows = table(tmp_path / "a.txt", "1\tgood\n0\tbad\tidea\n", columns=("1", "0"))
+    assert rows == [("good", "1"), ("bad\tidea", "0")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", "text\tlabel\nfine\ta\nshort\n", r"a.tsv, line 3: 1 fields"),
+        ("a.csv", "text,label\nfine,a\nwell, well,b\n", r"line 3: 3 fields"),
+        ("a.csv", 'text,label\nfine,a\n"open,b\nmore,c\n', r"line 3: unbalanced"),
+        ("a.csv", "review,label\nfine,a\n", r"line 1: no column 'text' among 'review'"),
+        ("a.csv", "text,Text ,text,label\na,b,c,d\n", r"2 columns are called 'text'"),
+        ("a.csv", "text,label\nfine,a\ncafé,b\n".encode("cp1252"), r"line 3: .*--encoding"),
+        ("a.csv", "text,label\n".encode("utf-16-le"), r"line 1: .*--encoding"),
+        ("a.xlsx", "", r"CSV UTF-8"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "a"\n', r"line 2: not valid JSON"),
+        ("a.jsonl", '{"text": null, "label": 1}\n', r"line 1: 'text' should be text"),
+        ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', r"surrogate"),
+        ("a.jsonl", "[" * 100_000, r"line 1: not valid JSON"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:30], r"gzip"),
+        ("a.parquet", "text", r"Parquet"),
+    ],
+    ids=range(14),
+)
+def test_bad_tables_name_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        table(tmp_path / name, content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_named_encoding(tmp_path, encoding):
+    content = "text,label\ncafé,b\n".encode(encoding)
+    assert table(tmp_path / "a.csv", content, encoding=encoding) == [("café", "b")]
+
+
+def test_decimal_commas_unless_ambiguous():
+    numbers = [Record({"y": x}, "").number("y") for x in ("3,5", "0,125", " -2.25 ", 7)]
+    assert numbers == [3.5, 0.125, -2.25, 7]
+    for ambiguous in ("1,234", "nan", ""):
+        with pytest.raises(InputError, match="line 4"):
+            Record({"y": ambiguous}, "line 4").number("y")
+
+
+def test_every_corpus_format_gives_the_same_documents(tmp_path):
+    texts = ["One.\nTwo.", "Three, é."]
+    (tmp_path / "a.txt").write_bytes("\ufeffOne.\r\nTwo. \r\n \t\r\n\r\nThree, é.".encode())
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress("\n\n".join(texts).encode()))
+    (tmp_path / "c.jsonl").write_text("".join(json.dumps({"text": x}) + "\n" for x in texts))
+    (tmp_path / "d.csv").write_text('id,text\n1,"One.\nTwo."\n2,\n3,"Three, é."\n')
+    pyarrow.parquet.write_table(pyarrow.table({"text": [*texts, None]}), tmp_path / "e.parquet")
+    (tmp_path / ".hidden").write_bytes(b"\xff")
+    expected = ["One.", "Two.", "", "Three, é.", ""]
+    assert lines(tmp_path) == expected * 5
+    assert lines(tmp_path / "*.txt*", tmp_path / "a.txt") == expected * 2
+
+
+def test_document_rules_and_joined_lines(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("a\nb\n\nc\n")
+    assert lines(path, documents="line") == ["a", "", "b", "", "c", ""]
+    assert lines(path, documents="file") == ["a", "b", "c", ""]
+    assert lines(path, join_lines=True) == ["a b", "", "c", ""]
+    assert lines(path, documents="file", join_lines=True) == ["a b", "c", ""]
+
+
+def test_pieces_lose_nothing():
+    for line in ("word " * 50, "x" * 99, "short"):
+        parts = list(pieces(line, 12))
+        assert "".join(parts) == line and max(map(len, parts)) <= 12

@@ -1,0 +1,183 @@
+import json
+import os
+import shutil
+import signal
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+
+import roberta_jax
+from roberta_jax import InputError, Preempted, RunError
+from roberta_jax.checkpoints.run_folder import RunFolder
+from roberta_jax.storage import as_path
+from roberta_jax.training.step import Trainer
+from tests import support
+from tests.support import saved_steps
+
+# Batches of 80 make each epoch a few steps long.
+SETTINGS = support.SMALL | support.DROPOUT | {"train.steps": 40, "train.batch_size": 80}
+SETTINGS |= {"train.checkpoint_every": 5, "train.eval_every": 10}
+
+
+@pytest.fixture(scope="module")
+def pretrain(prepared):
+    return lambda run, changes=None: roberta_jax.pretrain(
+        "pretrain:tiny", prepared, run, overrides=SETTINGS | (changes or {})
+    )
+
+
+@pytest.fixture(scope="module")
+def unbroken(pretrain, tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    pretrain(run)
+    return run
+
+
+@pytest.fixture
+def before_update(monkeypatch):
+    """Maps a number of finished updates to something that happens once, at that point."""
+    events, update = {}, Trainer.update
+
+    def eventful(self, state, batch, updates_done, *rest):
+        events.pop(updates_done, lambda: None)()
+        return update(self, state, batch, updates_done, *rest)
+
+    monkeypatch.setattr(Trainer, "update", eventful)
+    return events
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def assert_same_run(run, unbroken):
+    assert (support.weights(run) == support.weights(unbroken)).all()
+    assert support.timeless_log(run) == support.timeless_log(unbroken)
+
+
+def test_sigkill_and_the_same_command_give_identical_weights(prepared, tmp_path):
+    def command(run):
+        words = ("--config", "pretrain:tiny", "--data", prepared, "--workdir", run)
+        return support.start("pretrain", *words, *support.flags(SETTINGS))
+
+    killed, whole = tmp_path / "killed", tmp_path / "whole"
+    support.finish(command(whole))
+    process = command(killed)
+    support.wait_until(lambda: support.logged_rows(killed) >= 18, process)
+    process.kill()
+    support.finish(process, status=-signal.SIGKILL)
+    ((_, log),) = support.finish(command(killed))
+    assert "Resuming at step" in log
+    assert_same_run(killed, whole)
+    assert support.logged(killed, "step") == sorted([*range(1, 41), 10, 20, 30, 40])
+
+
+def test_sigterm_saves_that_step_wherever_it_falls(pretrain, unbroken, tmp_path, before_update):
+    for step in (13, 14, 20):
+        before_update[step - 1] = terminate
+        with pytest.raises(Preempted, match=f"step {step}"):
+            pretrain(tmp_path)
+        assert saved_steps(tmp_path)[-1] == step
+    pretrain(tmp_path)
+    assert_same_run(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("damage", ["truncated", "uncommitted"])
+def test_a_bad_newest_checkpoint_falls_back(pretrain, unbroken, tmp_path, caplog, damage):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    newest = run / "checkpoints" / "40"
+    if damage == "truncated":
+        largest = max((newest / "optimizer").rglob("d/*"), key=lambda path: path.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:100])
+    else:
+        (newest / "commit_success.txt").unlink()
+    pretrain(run)
+    assert "Resuming at step 35" in caplog.text
+    assert ("Falling back" in caplog.text) == (damage == "truncated")
+    assert_same_run(run, unbroken)
+
+
+def test_a_finished_run_is_left_as_it_is(pretrain, unbroken):
+    before = support.contents(unbroken)
+    assert pretrain(unbroken)["eval_loss"] == support.logged(unbroken, "eval_loss")[-1]
+    assert support.contents(unbroken) == before
+
+
+def test_a_different_run_is_refused_by_key(pretrain, unbroken, tmp_path):
+    before = support.contents(unbroken)
+    with pytest.raises(InputError, match=r"(?s)seed: 0 there, 1 now.*model.layers: 2 there, 3"):
+        pretrain(unbroken, {"seed": 1, "model.layers": 3})
+    (tmp_path / "other.txt").write_text(support.stories(30, seed=5))
+    with pytest.raises(InputError, match="data: "):
+        roberta_jax.pretrain(
+            "pretrain:tiny",
+            tmp_path / "other.txt",
+            unbroken,
+            tokenizer=unbroken,
+            overrides=SETTINGS,
+        )
+    assert support.contents(unbroken) == before
+
+
+def test_a_second_command_cannot_share_the_workdir(pretrain, unbroken):
+    with RunFolder(as_path(unbroken)).locked(), pytest.raises(InputError, match="Another run"):
+        pretrain(unbroken)
+
+
+def test_a_sharded_run_resumes_and_opens_on_one_device(
+    prepared, trained_run, tmp_path, use_devices, before_update
+):
+    settings = support.SMALL | {"train.steps": 12}
+    use_devices(8)
+    before_update[5] = terminate
+    sharded = settings | {"mesh.fsdp": 2, "mesh.tensor": 2}
+    with pytest.raises(Preempted):
+        roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path, overrides=sharded)
+    use_devices(1)
+    assert support.weights(tmp_path) == pytest.approx(support.weights(f"{trained_run}@6"), abs=1e-5)
+    roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path, overrides=settings)
+    expected = support.logged(trained_run, "loss")
+    assert support.logged(tmp_path, "loss") == pytest.approx(expected, rel=1e-5)
+
+
+def test_divergence_names_the_step_and_a_lower_rate_goes_on(pretrain, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    longer = {"train.steps": 50, "train.checkpoint_every": 1, "train.keep_last": 1}
+    with pytest.raises(RunError, match="diverged at step 42 .* checkpoint of step 40"):
+        pretrain(run, longer | {"optimizer.learning_rate": 1e6})
+    assert (support.weights(run) == support.weights(unbroken)).all()
+    assert pretrain(run, longer | {"optimizer.learning_rate": 1e-4})["step"] == 50
+    change = json.loads((run / "run.json").read_text())["changes"][-1]
+    assert change == {"step": 40, "keys": {"optimizer.learning_rate": [1e6, 1e-4]}}
+    assert max(support.logged(run, "loss")) < 7
+
+
+def test_a_failed_background_save_fails_the_run(pretrain, tmp_path, before_update):
+    def block_the_last_save():
+        # Orbax finishes by renaming a folder to this name.
+        (tmp_path / "checkpoints" / "10.orbax-checkpoint-tmp").symlink_to("/dev/null/nowhere")
+
+    before_update[9] = block_the_last_save
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "roberta_jax.checkpoints.orbax_store.CheckpointStore.keep_only", lambda *_: None
+        )
+        with pytest.raises(RunError, match="checkpoints/10 failed"):
+            pretrain(tmp_path, {"train.steps": 10})
+    assert saved_steps(tmp_path) == [5] and np.isfinite(support.weights(tmp_path)).all()
+
+
+def test_retention_and_saves_by_the_clock(pretrain, unbroken, tmp_path):
+    assert saved_steps(unbroken) == [35, 40]
+    every_step = {"train.checkpoint_minutes": 1e-9, "train.checkpoint_every": 0, "train.steps": 10}
+    pretrain(tmp_path, every_step | {"train.keep_last": 3, "train.keep_every": 3})
+    assert saved_steps(tmp_path) == [3, 6, 8, 9, 10]
+
+
+def test_a_bfloat16_run_stores_float32(pretrain, tmp_path):
+    pretrain(tmp_path, {"train.precision": "bfloat16", "train.steps": 2})
+    for item in ("parameters", "optimizer"):
+        stored = ocp.PyTreeCheckpointer().restore(tmp_path / "checkpoints" / "2" / item)
+        assert {str(array.dtype) for array in jax.tree.leaves(stored)} == {"float32"}
