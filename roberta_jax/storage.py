@@ -1,9 +1,12 @@
 """Files on a local disk or in a bucket. A bucket cannot append, rename or map a file."""
 
+import collections
 import json
 import os
 import uuid
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
 
 import fsspec
 from etils import epath
@@ -12,9 +15,15 @@ from roberta_jax.errors import InputError
 
 # Otherwise epath imports TensorFlow to reach a bucket.
 os.environ.setdefault("EPATH_USE_TF", "0")
+# Otherwise gcsfs trusts its old listings, which lack what TensorStore and other hosts wrote since.
+fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+
+READ_AHEAD = 16
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def in_bucket(path: PathLike) -> bool:
@@ -66,4 +75,27 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 def read_range(path: Path, start: int, stop: int) -> bytes:
     """One request, with no read-ahead."""
-    return fsspec.filesystem("gs" if in_bucket(path) else "file").cat_file(str(path), start, stop)
+    data = fsspec.filesystem("gs" if in_bucket(path) else "file").cat_file(str(path), start, stop)
+    if len(data) != stop - start:
+        raise InputError(f"{path} is cut short.")
+    return data
+
+
+def bucket_files(folder: Path) -> dict[Path, int]:
+    """The size of every file at any depth, at one request for each thousand."""
+    return {
+        Path(f"gs://{name}"): about["size"]
+        for name, about in fsspec.filesystem("gs").find(str(folder), detail=True).items()
+        if not name.endswith("/")  # The Cloud console makes such an object for each folder.
+    }
+
+
+def read_ahead(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, but a bucket's waits overlap. Only a few results are held at a time."""
+    with ThreadPoolExecutor(READ_AHEAD) as pool:
+        pending: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            pending.append(pool.submit(read, item))
+            if len(pending) == READ_AHEAD:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

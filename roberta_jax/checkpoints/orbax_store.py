@@ -1,6 +1,7 @@
 """A folder of Orbax checkpoints, one for each saved step."""
 
 import contextlib
+import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import orbax.checkpoint as ocp
 
 from roberta_jax.errors import RunError
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.storage import Path, read_json
+from roberta_jax.storage import Path, read_ahead, read_json
 
 # In a bucket an unfinished checkpoint already has its final name, and lacks only this file.
 COMMIT_FILE = "commit_success.txt"
@@ -31,7 +32,8 @@ class CheckpointStore:
         """The finished checkpoints, oldest first."""
         names = [path.name for path in self._entries()]
         steps = sorted(int(name) for name in names if name.isdecimal())
-        return [step for step in steps if (self.path(step) / COMMIT_FILE).exists()]
+        finished = read_ahead(lambda step: (self.path(step) / COMMIT_FILE).exists(), steps)
+        return list(itertools.compress(steps, finished))
 
     def read_progress(self, step: int) -> dict[str, Any]:
         with self._reading(step):

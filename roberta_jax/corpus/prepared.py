@@ -13,7 +13,16 @@ from roberta_jax.corpus.rows import ROW, RowFormat, index_rows
 from roberta_jax.corpus.shard import Sentences, Shard
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, PathLike, as_path, read_versioned, write_json
+from roberta_jax.storage import (
+    Path,
+    PathLike,
+    as_path,
+    bucket_files,
+    in_bucket,
+    read_ahead,
+    read_versioned,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
@@ -68,8 +77,8 @@ class PreparedCorpus:
     def training_sentences(self) -> Iterator[Sentences]:
         """One shard at a time."""
         held_out = self._array("held_out.npy")
-        for shard in range(len(self.manifest.shard_tokens)):
-            sentences = Sentences.read(shard_path(self.folder, shard))
+        paths = (shard_path(self.folder, n) for n in range(len(self.manifest.shard_tokens)))
+        for shard, sentences in enumerate(read_ahead(Sentences.read, paths)):
             kept = np.ones(len(sentences), bool)
             for run in held_out[held_out["shard"] == shard]:
                 kept[run["first"] : run["stop"]] = False
@@ -96,9 +105,14 @@ class PreparedCorpus:
 
     def check_whole(self) -> None:
         """A partly copied corpus should fail now, not hours into a run."""
+        folder = self.folder / "shards"
+        if in_bucket(folder):
+            sizes = bucket_files(folder)
+        else:
+            sizes = {x: x.stat().length for x in folder.iterdir()} if folder.exists() else {}
         for shard, tokens in enumerate(self.manifest.shard_tokens):
             path = shard_path(self.folder, shard).with_suffix(".tokens")
-            if not path.exists() or path.stat().length != tokens * self.token_type.itemsize:
+            if sizes.get(path) != tokens * self.token_type.itemsize:
                 raise InputError(f"{path} is missing or cut short. Copy or prepare it again.")
 
     def _array(self, name: str) -> NDArray:

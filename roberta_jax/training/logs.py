@@ -10,6 +10,7 @@ from tensorboardX import SummaryWriter
 from roberta_jax.storage import Path, in_bucket, write_whole
 
 METRICS_FILE = "metrics.jsonl"
+PARTS_FOLDER = "metrics"
 ROWS_PER_PART = 1000
 SECONDS_BETWEEN_UPLOADS = 60
 
@@ -19,10 +20,7 @@ class DiskLog:
 
     def __init__(self, folder: Path, kept_rows: int, step: int) -> None:
         self._path = folder / METRICS_FILE
-        if self._path.exists():
-            lines = self._path.read_text().splitlines(keepends=True)
-            if len(lines) > kept_rows:
-                write_whole(self._path, "".join(lines[:kept_rows]))
+        _consolidate(folder, kept_rows)
         self._events = _Events(folder / "tensorboard", step)
 
     def write(self, row: dict[str, Any]) -> None:
@@ -38,30 +36,28 @@ class DiskLog:
 
 
 class BucketLog:
-    """A bucket cannot append, so rows go into parts; metrics.jsonl is written on closing."""
+    """A bucket cannot append, so new rows go into parts, which join metrics.jsonl on closing."""
 
     def __init__(self, folder: Path, kept_rows: int, step: int) -> None:
         self._folder = folder
-        parts = sorted((folder / "metrics").glob("*.jsonl"))
-        self._lines = "".join(part.read_text() for part in parts).splitlines(True)[:kept_rows]
-        self._first_open_part = len(self._lines) // ROWS_PER_PART
-        for stale in parts[self._first_open_part + 1 :]:
-            stale.unlink()
+        self._first_row = _consolidate(folder, kept_rows)
+        self._part: list[str] = []
         self._staging = tempfile.TemporaryDirectory()
         self._events = _Events(Path(self._staging.name), step)
         self._uploaded_at = time.monotonic()
 
     def write(self, row: dict[str, Any]) -> None:
-        self._lines.append(json.dumps(row) + "\n")
+        self._part.append(json.dumps(row) + "\n")
         self._events.write(row)
         if time.monotonic() - self._uploaded_at > SECONDS_BETWEEN_UPLOADS:
             self.flush()
 
     def flush(self) -> None:
-        for first in range(self._first_open_part * ROWS_PER_PART, len(self._lines), ROWS_PER_PART):
-            part = self._folder / "metrics" / f"{first // ROWS_PER_PART:06d}.jsonl"
-            write_whole(part, "".join(self._lines[first : first + ROWS_PER_PART]))
-        self._first_open_part = len(self._lines) // ROWS_PER_PART
+        if self._part:
+            name = f"{self._first_row:09d}.jsonl"
+            write_whole(self._folder / PARTS_FOLDER / name, "".join(self._part))
+        if len(self._part) >= ROWS_PER_PART:
+            self._first_row, self._part = self._first_row + len(self._part), []
         self._events.flush()
         for events in Path(self._staging.name).iterdir():
             write_whole(self._folder / "tensorboard" / events.name, events.read_bytes())
@@ -70,13 +66,32 @@ class BucketLog:
     def close(self) -> None:
         self._events.close()
         self.flush()
-        if self._lines:
-            write_whole(self._folder / METRICS_FILE, "".join(self._lines))
+        _consolidate(self._folder)
         self._staging.cleanup()
 
 
 def open_log(folder: Path, kept_rows: int, step: int) -> DiskLog | BucketLog:
     return (BucketLog if in_bucket(folder) else DiskLog)(folder, kept_rows, step)
+
+
+def _consolidate(folder: Path, kept_rows: int | None = None) -> int:
+    """Move any parts into metrics.jsonl, cut it after `kept_rows`, and count its rows.
+
+    A killed run leaves parts, and may have been copied to a disk since.
+    """
+    path, parts = folder / METRICS_FILE, folder / PARTS_FOLDER
+    stored = path.read_text().splitlines(keepends=True) if path.exists() else []
+    found = sorted(x for x in parts.iterdir() if x.stem.isdecimal()) if parts.exists() else []
+    lines = stored.copy()
+    for part in found:
+        # A part's name is its first row's number. Rows that are here already stay as they are.
+        lines += part.read_text().splitlines(keepends=True)[max(0, len(lines) - int(part.stem)) :]
+    lines = lines[:kept_rows]
+    if lines != stored:
+        write_whole(path, "".join(lines))
+    for part in found:
+        part.unlink()
+    return len(lines)
 
 
 class _Events:
