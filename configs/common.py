@@ -41,6 +41,6 @@ def common_config(task: str) -> ConfigDict:
 def finetuning_config(task: str, epochs: float, batch_size: int) -> ConfigDict:
     config = common_config(task)
     config.train.update(epochs=epochs, batch_size=batch_size, keep_last=1)
-    config.data.update(pack=True, dev_share=0.1)
+    config.data.update(pack=True, dev_share=placeholder(float))
     config.augment = ConfigDict({"method": "none", "copies": 0})
     return config

@@ -78,6 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Print one JSON line for each input.")
     predict.add_argument("model", metavar="MODEL", help=_MODEL)
+    predict.add_argument("--task", metavar="NAME", help="a preset (default: the model's)")
     predict.add_argument(
         "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
     )
@@ -95,6 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
     augment.add_argument("--seed", type=int)
     augment.add_argument("--out", metavar="FILE", help="default: standard output")
     _add_text_columns(augment)
+    augment.add_argument("--header", action="store_true", help="with columns given by position")
 
     plan = command("plan", "Compile a train step and report its memory, without any data.", False)
     _add_config(plan, "pretrain:base")

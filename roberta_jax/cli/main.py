@@ -88,4 +88,4 @@ def _print(result: Any, indent: int | None) -> None:
         for item in result:
             _print(item, indent=None)
     elif result is not None and process.speaks_for_the_job():
-        print(json.dumps(result, ensure_ascii=False, indent=indent), flush=True)
+        print(json.dumps(result, ensure_ascii=False, indent=indent, default=str), flush=True)

@@ -35,9 +35,10 @@ def score_classes(
             f"(the majority baseline is {baseline:.3f}). If that lasts, try a lower "
             "optimizer.learning_rate, more epochs or data.class_weights=balanced."
         )
-    scores = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
+    scores: dict[str, Any] = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
     if positive is not None:
         scores["f1"] = per_class.get(positive, {"f1": 0.0})["f1"]
+        scores["positive_class"] = positive
     return scores | {
         "macro_f1": float(np.mean(table[2])),
         "matthews": float(matthews),

@@ -4,7 +4,8 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -21,8 +22,9 @@ from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import Outputs, Prediction
 from roberta_jax.tasks.supervised import Supervised, accuracy_by_part
 from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.text.tables import read_table
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
 
@@ -30,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 STANDARD_COLUMNS = ("text", "text_pair")
 CLASSES_SHOWN = 20
+_YES = ("1", "label_1", "true", "yes", "pos", "positive")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -69,8 +72,15 @@ class Classification(Supervised[Labelled]):
     def input_columns(self) -> Columns:
         if not self.text_columns:
             return Columns(STANDARD_COLUMNS[:1], STANDARD_COLUMNS[1:], self.header)
-        aliases = {x: [name] for x, name in zip(self.text_columns, STANDARD_COLUMNS, strict=False)}
+        aliases = self._aliases("text_columns", self.text_columns, STANDARD_COLUMNS)
         return Columns(self.text_columns, (), self.header, aliases)
+
+    def _aliases(
+        self, key: str, names: Sequence[str], standard: Sequence[str]
+    ) -> dict[str, list[str]]:
+        """A trained model also reads the standard names, but a name just typed must be there."""
+        pairs = zip(names, standard, strict=False) if key in self.inherited_keys else ()
+        return {name: [other] for name, other in pairs}
 
     @property
     def labelled_columns(self) -> Columns:
@@ -79,7 +89,8 @@ class Classification(Supervised[Labelled]):
             (*texts.required, self.label_column),
             (*texts.optional, "id"),
             self.header,
-            {**texts.aliases, self.label_column: ["label"]},
+            {**texts.aliases, **self._aliases("label_column", [self.label_column], ["label"])},
+            texts.verbatim,
         )
 
     def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
@@ -88,12 +99,14 @@ class Classification(Supervised[Labelled]):
         return self._examples(read_table(source, self.labelled_columns, encoding))
 
     def _examples(self, records: Iterable[Record], part: str = "") -> list[Labelled]:
+        if self.regression:
+            records = _numeric_records(records, self.label_column)
         examples = [
             Labelled(
                 self.parse_input(record).texts,
                 self._label(record),
                 record.values.get("id", number),
-                part,
+                part or self._part(record),
                 record.where,
             )
             for number, record in enumerate(records)
@@ -103,6 +116,9 @@ class Classification(Supervised[Labelled]):
         if empty := [example for example in examples if not all(map(str.strip, example.texts))]:
             logger.warning(f"{len(empty):,} rows have an empty text, first at {empty[0].where}.")
         return examples
+
+    def _part(self, record: Record) -> str:
+        return ""
 
     def _label(self, record: Record) -> Any:
         if self.regression:
@@ -134,10 +150,23 @@ class Classification(Supervised[Labelled]):
         fitted._check_labels(dev, "does not occur in the training data")
         seen = [example.label for example in train]
         counts = collections.Counter(seen).most_common()
+        self._check_lone_labels(train, [label for label, count in counts if count == 1])
         shown = ", ".join(f"{label!r} {count:,}" for label, count in counts[:CLASSES_SHOWN])
         logger.info(f"{len(counts):,} classes: {shown}{', ...' * (len(counts) > CLASSES_SHOWN)}.")
         weights = class_weights(self.class_weights, fitted.head.labels, seen)
         return dataclasses.replace(fitted, weight_by_class=weights)
+
+    def _check_lone_labels(self, train: Sequence[Labelled], lone: Sequence[str]) -> None:
+        if self.header is None and self.labelled_columns.by_position and train[0].label in lone:
+            raise InputError(
+                f"{train[0].where}: no other row has the label {train[0].label!r}, so this may be "
+                "a header. Set data.header to true or false."
+            )
+        if lone:
+            where = next(example.where for example in train if example.label == lone[0])
+            logger.warning(
+                f"{len(lone):,} classes have one example, such as {lone[0]!r} at {where}."
+            )
 
     def _new_head(self, train: Sequence[Labelled]) -> Head:
         if not self.regression:
@@ -158,7 +187,9 @@ class Classification(Supervised[Labelled]):
 
     @functools.cached_property
     def _class_ids(self) -> dict[str, int]:
-        return {same_name(label): index for index, label in enumerate(self.head.labels)}
+        ids = {same_name(label): index for index, label in enumerate(self.head.labels)}
+        # Transformers calls classes that were never named LABEL_0, LABEL_1 and so on.
+        return {name.removeprefix("label_"): index for name, index in ids.items()} | ids
 
     def _check_labels(self, examples: Sequence[Labelled], problem: str) -> None:
         for example in examples:
@@ -236,11 +267,33 @@ class Classification(Supervised[Labelled]):
         predicted = [prediction["label"] for prediction in predictions]
         correct = [a == b for a, b in zip(gold, predicted, strict=True)]
         by_part = accuracy_by_part(correct, [example.part for example in examples])
-        return score_classes(gold, predicted, self._positive_class) | by_part
+        return score_classes(gold, predicted, self._positive_class(gold)) | by_part
 
-    @property
-    def _positive_class(self) -> str | None:
-        return self.head.labels[1] if len(self.head.labels) == 2 else None
+    def _positive_class(self, gold: Sequence[str]) -> str | None:
+        """Of two classes, the one that says yes, or else the rarer."""
+        if len(self.head.labels) != 2:
+            return None
+        return min(self.head.labels, key=lambda x: (same_name(x) not in _YES, gold.count(x)))
+
+
+def _numeric_records(records: Iterable[Record], column: str) -> Iterator[Record]:
+    """Guard against what would silently stretch the range of values."""
+    marks: dict[str, str] = {}
+    for record in records:
+        number = str(record.values.get(column))
+        marks |= {mark: number for mark in ",." if mark in number and mark not in marks}
+        if len(marks) == 2 and re.fullmatch(r"[+-]?[1-9]\d*\.\d{3}", marks["."].strip()):
+            raise record.error(
+                f"{marks['.']} is ambiguous beside {marks[',']}. Write numbers like 1234.5."
+            )
+        if any(
+            str(value).strip()
+            for name, value in record.values.items()
+            if name not in (column, "id")
+        ):
+            yield record
+        else:
+            logger.warning(f"{record.where}: skipped a value without text, such as a total.")
 
 
 def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:

@@ -6,15 +6,17 @@ from collections.abc import Hashable, Sequence
 
 from roberta_jax.errors import InputError
 
-MAX_DEV_EXAMPLES = 10_000
+DEFAULT_SHARE, DEFAULT_MAX_EXAMPLES = 0.1, 10_000
 
 
-def choose_dev(keys: Sequence[tuple[Hashable, Hashable]], share: float, seed: int) -> set[int]:
+def choose_dev(
+    keys: Sequence[tuple[Hashable, Hashable]], share: float | None, seed: int
+) -> set[int]:
     """Takes each example's (text, class), and returns the positions of the dev examples.
 
     Equal texts stay together, and every class keeps at least one training example.
     """
-    share = min(share, MAX_DEV_EXAMPLES / len(keys))
+    share = share or min(DEFAULT_SHARE, DEFAULT_MAX_EXAMPLES / len(keys))
     by_text = collections.defaultdict(list)
     for position, (text, _) in enumerate(keys):
         by_text[text].append(position)
@@ -35,5 +37,8 @@ def choose_dev(keys: Sequence[tuple[Hashable, Hashable]], share: float, seed: in
                 dev.update(group)
                 taken += labels
     if not dev:
-        raise InputError("There are too few different examples to set any aside; give --dev.")
+        raise InputError(
+            "No class has two different examples, so none can be set aside. Check "
+            "data.label_column, set data.regression=true for numbers, or give --dev."
+        )
     return dev

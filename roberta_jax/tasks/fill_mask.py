@@ -9,8 +9,8 @@ import jax
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import Outputs, Prediction
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns
 from roberta_jax.text.tokenizer import MASK, Tokenizer
 from roberta_jax.training.sharding import Batch
 

@@ -10,8 +10,9 @@ from roberta_jax.model.spec import Head
 from roberta_jax.storage import as_path
 from roberta_jax.tasks.classification import Classification, Labelled
 from roberta_jax.tasks.labels import same_name
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.text.tables import read_table
 
 
 class GlueTask(NamedTuple):
@@ -56,6 +57,16 @@ class Glue(Classification):
     def metric(self) -> str:
         return self._task.metric
 
+    @property
+    def input_columns(self) -> Columns:
+        return dataclasses.replace(super().input_columns, verbatim=True)
+
+    def as_row(self, example: Labelled) -> dict[str, Any]:
+        return super().as_row(example) | ({"part": example.part} if example.part else {})
+
+    def _part(self, record: Record) -> str:
+        return record.values.get("part", "")
+
     def has_splits(self, source: str) -> bool:
         return "@" not in source if is_tfds(source) else as_path(source).is_dir()
 
@@ -82,7 +93,8 @@ class Glue(Classification):
             # These two have no header.
             rows = read_table(path, Columns(("3", "1"), verbatim=True), encoding)
             return (self._renamed(row, ["3"], row.values["1"]) for row in rows)
-        columns = dataclasses.replace(self.labelled_columns, verbatim=True)
+        columns = self.labelled_columns
+        columns = dataclasses.replace(columns, optional=(*columns.optional, "part"))
         if is_test:
             optional = (*columns.optional, self.label_column)
             columns = dataclasses.replace(columns, required=self.text_columns, optional=optional)
@@ -135,6 +147,5 @@ class Glue(Classification):
             )
         return dataclasses.replace(self, head=dataclasses.replace(head, labels=renamed))
 
-    @property
-    def _positive_class(self) -> str | None:
+    def _positive_class(self, gold: Sequence[str]) -> str | None:
         return "1" if self._task.labels == _BINARY else None

@@ -12,8 +12,8 @@ from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.progress import progress
 from roberta_jax.tasks.packing import Encoded, prediction_batches
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns
 from roberta_jax.training.batch_shape import Capacity
 from roberta_jax.training.forward import Forward
 from roberta_jax.training.sharding import Batch, Devices
@@ -22,6 +22,11 @@ from roberta_jax.training.sharding import Batch, Devices
 CHUNK_EXAMPLES = 1024
 
 Prediction = dict[str, Any]
+
+
+def public(prediction: Prediction) -> Prediction:
+    """A field whose name begins with an underscore is only for scoring."""
+    return {name: value for name, value in prediction.items() if not name.startswith("_")}
 
 
 class Outputs(NamedTuple):

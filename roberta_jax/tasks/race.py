@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -19,9 +20,10 @@ from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import Outputs, Prediction
 from roberta_jax.tasks.supervised import Supervised, accuracy_by_part
 from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import find_files, read_lines
 from roberta_jax.text.records import Record, parse_object
-from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.text.tables import read_table
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
 
@@ -152,18 +154,28 @@ class Race(Supervised[Choice]):
             self.tokenizer.encode([x for choice in examples for x in choice.statements()])
         )
         return [
-            [
-                self._sequence(next(statements), passages[choice.context], option == choice.answer)
-                for option in range(len(choice.options))
-            ]
-            for choice in examples
+            list(
+                self._sequences(
+                    [next(statements) for _ in x.options], passages[x.context], x.answer
+                )
+            )
+            for x in examples
         ]
 
-    def _sequence(self, statement: list[int], passage: list[int], is_answer: bool) -> Encoded:
-        first = statement[: min(MAX_QUESTION_LENGTH - 2, self.max_length - 5)]
-        second = passage[: self.max_length - 4 - len(first)]
-        cut = len(statement) + len(passage) - len(first) - len(second)
-        return Encoded(self.tokenizer.frame(first, second), {"is_answer": int(is_answer)}, cut)
+    def _sequences(
+        self, statements: list[list[int]], passage: list[int], answer: int | None
+    ) -> Iterator[Encoded]:
+        limit = min(MAX_QUESTION_LENGTH - 2, self.max_length - 5)
+        # A question so long that the cut would take the options loses its beginning instead.
+        shared = len(os.path.commonprefix(statements))
+        skipped = max(0, min(max(map(len, statements)) - limit, shared - limit // 2))
+        for option, statement in enumerate(statements):
+            first = statement[skipped : skipped + limit]
+            second = passage[: self.max_length - 4 - len(first)]
+            cut = len(statement) + len(passage) - len(first) - len(second)
+            yield Encoded(
+                self.tokenizer.frame(first, second), {"is_answer": int(option == answer)}, cut
+            )
 
     def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
         scores = model(batch["input_ids"], batch["example_ids"], batch["starts"], key)

@@ -1,7 +1,7 @@
 """Between characters of a context and its tokens."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +36,19 @@ def tokenize_passages(texts: Sequence[str], tokenizer: Tokenizer) -> dict[str, P
     for text, encoding in zip(unique, tokenizer.encode_with_offsets(unique), strict=True):
         edges = [
             (end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()))
-            for start, end in encoding.offsets
+            for start, end in _without_holes(encoding.offsets, len(text))
         ]
         passages[text] = Passage(encoding.ids, *np.array(edges, np.int64).reshape(-1, 2).T)
     return passages
+
+
+def _without_holes(offsets: list[tuple[int, int]], length: int) -> Iterator[tuple[int, int]]:
+    """A normaliser that composes an accent or a Hangul syllable keeps only its first character's
+    offsets, so give each token the characters up to the next."""
+    following = [*(start for start, _ in offsets[1:]), length]
+    return (
+        (start, max(end, until)) for (start, end), until in zip(offsets, following, strict=False)
+    )
 
 
 def windows(tokens: int, room: int, overlap: int) -> list[tuple[int, int]]:

@@ -23,8 +23,8 @@ from roberta_jax.tasks.spans import Passage, best_span, tokenize_passages, windo
 from roberta_jax.tasks.squad_data import Question, read_questions, with_true_starts
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
 
@@ -91,16 +91,29 @@ class Squad(Supervised[Question]):
 
     def read(self, source: str, split: str, encoding: str) -> list[Question]:
         questions = read_questions(source, split, encoding)
-        unanswerable = next((question for question in questions if not question.answers), None)
+        unanswerable = next((question for question in questions if question.answers == ()), None)
         if unanswerable and not self._may_abstain:
             raise InputError(f"{unanswerable.where} has no answer, which only squad:v2 allows.")
         return questions
+
+    def is_labelled(self, examples: Sequence[Question]) -> bool:
+        return all(example.answers is not None for example in examples)
+
+    def check_scorable(self, examples: Sequence[Question]) -> None:
+        answers = [example.answers[0].text for example in examples if example.answers]
+        if count := sum(
+            len(ids) > self.max_answer_length for ids in self.tokenizer.encode(answers)
+        ):
+            logger.warning(
+                f"{count:,} of {len(answers):,} answers are longer than data.max_answer_length="
+                f"{self.max_answer_length} tokens, so they cannot be predicted whole."
+            )
 
     def parse_input(self, record: Record) -> Question:
         return Question(record.text("question"), record.text("context"))
 
     def as_row(self, example: Question) -> dict[str, Any]:
-        answers = [{"text": text, "answer_start": start} for text, start in example.answers]
+        answers = [{"text": text, "answer_start": start} for text, start in example.answers or ()]
         texts = {"question": example.question, "context": example.context}
         return {"id": example.id, **texts, "answers": answers}
 
@@ -114,6 +127,7 @@ class Squad(Supervised[Question]):
     def training_units(self, examples: Sequence[Question], augmenting: bool) -> list[Question]:
         """One for each window. Augmenting lengthens questions, so room is left for that."""
         questions = with_true_starts(examples)
+        self.check_scorable(questions)
         units, unlabelled, widened = [], 0, 0
         for first in range(0, len(questions), CHUNK_EXAMPLES):
             chunk = questions[first : first + CHUNK_EXAMPLES]
@@ -122,7 +136,11 @@ class Squad(Supervised[Question]):
                 ranges = windows(len(passage.ids), room, self._overlap)
                 units += [dataclasses.replace(question, window=window) for window in ranges]
                 span = _answer_tokens(question, passage)
-                if span and any(start <= span[0] and span[1] < stop for start, stop in ranges):
+                if (
+                    question.answers
+                    and span
+                    and any(start <= span[0] and span[1] < stop for start, stop in ranges)
+                ):
                     text = question.context[passage.starts[span[0]] : passage.ends[span[1]]]
                     widened += text != question.answers[0].text
                 else:
@@ -197,9 +215,9 @@ class Squad(Supervised[Question]):
         # One window that holds the answer outweighs any number that are sure they do not.
         null_logit = min(float(output.by_token[0].sum()) for output in outputs)
         no_answer = float(expit(null_logit - logit))
-        extras = {"best_span": span["answer"]}
+        extras = {"_best_span": span["answer"]}
         if self.head.answerability:
-            extras["null_span_answer"] = "" if no_answer > 0.5 else span["answer"]
+            extras["_null_span_answer"] = "" if no_answer > 0.5 else span["answer"]
             no_answer = float(expit(-max(output.by_slot for output in outputs)))
         answer = NO_ANSWER | {"score": no_answer} if no_answer > 0.5 else span
         return answer | {"no_answer_probability": no_answer} | extras
@@ -227,7 +245,9 @@ class Squad(Supervised[Question]):
     def score(
         self, examples: Sequence[Question], predictions: Sequence[Prediction]
     ) -> dict[str, Any]:
-        gold = {example.id: [answer.text for answer in example.answers] for example in examples}
+        gold = {
+            example.id: [answer.text for answer in example.answers or ()] for example in examples
+        }
 
         def by_id(field: str) -> dict[str, Any]:
             return {id_: found[field] for id_, found in zip(gold, predictions, strict=True)}
@@ -236,10 +256,10 @@ class Squad(Supervised[Question]):
             return squad_scores.score_v1(gold, by_id("answer"))
         scores = squad_scores.score_v2(gold, by_id("answer"))
         scores |= squad_scores.best_thresholds(
-            gold, by_id("best_span"), by_id("no_answer_probability")
+            gold, by_id("_best_span"), by_id("no_answer_probability")
         )
         if self.head.answerability:
-            by_null_span = squad_scores.score_v2(gold, by_id("null_span_answer"))
+            by_null_span = squad_scores.score_v2(gold, by_id("_null_span_answer"))
             scores |= {f"null_span_{name}": by_null_span[name] for name in ("exact", "f1")}
         return scores
 

@@ -1,16 +1,18 @@
 """Questions in SQuAD's JSON layout, in JSON Lines, or from TFDS."""
 
 import dataclasses
+import itertools
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import file_type, read_lines
 from roberta_jax.text.records import Record, as_record, parse_object
-from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.text.tables import read_table
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ class Answer(NamedTuple):
 class Question:
     question: str
     context: str
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[Answer, ...] | None = None  # None in a test set.
     id: str = ""
     # A training unit is one window: this range of the context's tokens.
     window: tuple[int, int] | None = None
@@ -38,7 +40,9 @@ def read_questions(source: str, split: str, encoding: str) -> list[Question]:
     if is_tfds(source):
         records = read_tfds(source, split.replace("dev", "validation"))
     elif file_type(source) in (".jsonl", ".ndjson", ".parquet"):
-        records = read_table(source, Columns(("question", "context", "answers"), ["id"]), encoding)
+        records = read_table(
+            source, Columns(("question", "context"), ("answers", "id", "is_impossible")), encoding
+        )
     else:
         records = _official_records(source, encoding)
     questions: dict[str, Question] = {}
@@ -69,15 +73,21 @@ def _official_records(path: str, encoding: str) -> Iterator[Record]:
                 yield Record({**record.values, "context": context}, where)
 
 
-def _answers(record: Record) -> tuple[Answer, ...]:
-    if record.values.get("is_impossible") is True:
+def _answers(record: Record) -> tuple[Answer, ...] | None:
+    impossible = {"true": True, "1": True, "false": False, "0": False}.get(
+        str(record.values.get("is_impossible")).lower()
+    )
+    if impossible:
         return ()
-    given: Any = record.field("answers")
+    if (given := record.values.get("answers")) is None:
+        return None
     if isinstance(given, dict):  # TFDS and Hugging Face keep a list for each field.
         lists = Record(given, record.where)
-        pairs = zip(lists.items("text"), lists.items("answer_start"), strict=False)
+        pairs = itertools.zip_longest(lists.items("text"), lists.items("answer_start"))
         given = [{"text": text, "answer_start": start} for text, start in pairs]
     items = Record({"answers": given}, record.where).items("answers")
+    if impossible is False and not items:
+        raise record.error("it has no answers, yet is_impossible is false.")
     answers = [as_record(item, record.where) for item in items]
     return tuple(Answer(x.text("text"), int(x.number("answer_start"))) for x in answers)
 

@@ -11,10 +11,10 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.spec import Head
 from roberta_jax.tasks.packing import Encoded
-from roberta_jax.tasks.prediction import Outputs, Prediction
+from roberta_jax.tasks.prediction import Outputs, Prediction, public
 from roberta_jax.text.augmentation import Rewrite
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
@@ -30,6 +30,8 @@ class Supervised(abc.ABC, Generic[Example]):
     tokenizer: Tokenizer
     max_length: int
     head: Head = Head("mlm")  # Set by `fitted_to` or `with_head`.
+    # The `data.*` keys that came with a stored model, rather than from the user just now.
+    inherited_keys: frozenset[str] = frozenset()
 
     # A value of the right type for each of a training sequence's fields.
     fields: ClassVar[Mapping[str, float]]
@@ -126,7 +128,7 @@ class Supervised(abc.ABC, Generic[Example]):
         return True
 
     def check_scorable(self, examples: Sequence[Example]) -> None:
-        """Refuse labels that the head cannot give."""
+        """Refuse, or warn of, labels that the model cannot give."""
         return
 
     def predictions_file(
@@ -136,7 +138,7 @@ class Supervised(abc.ABC, Generic[Example]):
         rows = [self.as_row(example) for example in examples]
         return json_lines(
             [
-                {"id": row["id"], **prediction, "input": row}
+                {"id": row["id"], **public(prediction), "input": row}
                 for row, prediction in zip(rows, predictions, strict=True)
             ]
         )

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import file_type, read_lines
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import TABLE_TYPES, Columns, read_table
+from roberta_jax.text.tables import TABLE_TYPES, read_table
 
 logger = logging.getLogger(__name__)
 

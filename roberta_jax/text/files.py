@@ -5,6 +5,7 @@ import contextlib
 import glob
 import gzip
 import io
+import itertools
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -60,7 +61,10 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
         try:
             while line := text.readline(MAX_LINE_CHARACTERS + 1):
                 if b"\0" in line.encode():
-                    raise UnicodeError
+                    raise InputError(
+                        f"{path}, line {number}: a NUL character. If the file is UTF-16 text, "
+                        "give --encoding utf-16."
+                    )
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters long."
@@ -75,6 +79,16 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
             ) from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """The first line that is not blank, and all the lines again."""
+    opening = []
+    for line in lines:
+        opening.append(line)
+        if line.strip():
+            break
+    return "".join(opening[-1:]), itertools.chain(opening, lines)
 
 
 def _codec(encoding: str) -> str:

@@ -1,36 +1,47 @@
 """What `predict` reads: a table, or lines of text."""
 
-import itertools
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike
-from roberta_jax.text.files import STANDARD_INPUT, file_type, read_lines
+from roberta_jax.text.columns import Columns
+from roberta_jax.text.delimited import is_header, read_delimited
+from roberta_jax.text.files import STANDARD_INPUT, file_type, first_filled, read_lines
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import TABLE_TYPES, Columns, keyed_record, read_json_lines, read_table
+from roberta_jax.text.tables import TABLE_TYPES, keyed_record, read_json_lines, read_table
+
+logger = logging.getLogger(__name__)
 
 
 def read_inputs(path: PathLike, columns: Columns, encoding: str) -> Iterator[Record]:
+    """Where no extension gives the format, as on standard input, the first line does."""
     if file_type(path) in TABLE_TYPES:
         return read_table(path, columns, encoding)
-    lines, name = read_lines(path, encoding), str(path)
-    if path == STANDARD_INPUT:
-        name, opening = "standard input", []
-        for line in lines:
-            opening.append(line)
-            if line.strip():
-                break
-        lines = itertools.chain(opening, lines)
-        if opening and _is_json_object(opening[-1]):
-            return read_json_lines(lines, name, columns)
-    numbered = ((number, line.rstrip("\n")) for number, line in enumerate(lines, 1))
-    return (
-        _text_record(line, columns, f"{name}, line {number}")
-        for number, line in numbered
-        if line.strip()
-    )
+    name = "standard input" if path == STANDARD_INPUT else str(path)
+    first, lines = first_filled(read_lines(path, encoding))
+    if _is_json_object(first):
+        return read_json_lines(lines, name, columns)
+    if columns.by_position or is_header(first, columns):
+        return read_delimited(lines, name, columns, is_csv=False)
+    if "\t" in first.strip():
+        logger.warning(
+            f"{name} has tabs, but each whole line is read as one text. If it is a table, choose "
+            "a column with data.text_columns."
+        )
+    return _text_records(lines, name, columns)
+
+
+def _text_records(lines: Iterator[str], name: str, columns: Columns) -> Iterator[Record]:
+    texts = last_text = 0
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            texts, last_text = texts + 1, number
+            yield _text_record(line.rstrip("\n"), columns, f"{name}, line {number}")
+    if last_text > texts:
+        logger.warning(f"{name}: {last_text - texts:,} blank lines were skipped.")
 
 
 def given_inputs(items: Iterable[str | Mapping[str, Any]], columns: Columns) -> Iterator[Record]:

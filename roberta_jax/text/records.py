@@ -22,6 +22,10 @@ class Row(NamedTuple):
     cells: Sequence[Any]
     positions: Mapping[str, int]  # Of the record's fields among the cells.
     delimiter: str | None = None  # None in JSON Lines.
+    quoted: bool = False
+
+    def record(self, where: str) -> "Record":
+        return Record({name: self.cells[at] for name, at in self.positions.items()}, where, self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Record:
         return value
 
     def number(self, name: str) -> float:
-        text = self.text(name).strip()
+        text = "null" if self.field(name) is None else self.text(name).strip()
         try:
             value = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
         except ValueError:

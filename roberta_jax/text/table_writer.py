@@ -11,8 +11,8 @@ from roberta_jax.text.records import Row
 
 logger = logging.getLogger(__name__)
 
-# What a spreadsheet would run: not a plain negative number, nor a dash before a space.
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$|[\s-]*\s[^(|]*$)")
+# What a spreadsheet would run: not a mention, a plain negative number, or a dash before a space.
+_FORMULA = re.compile(r"=|@\S*[(|]|[+-](?![\d.,]*$|[\s-]*\s[^(|]*$)")
 
 
 def format_rows(rows: Iterable[Row]) -> Iterator[str]:
@@ -25,14 +25,16 @@ def format_rows(rows: Iterable[Row]) -> Iterator[str]:
         for cells in [row.names, row.cells] if number == 0 and row.names else [row.cells]:
             safe = [f" {cell}" if _FORMULA.match(cell) else cell for cell in cells]
             defused += sum(a != b for a, b in zip(safe, cells, strict=True))
-            yield _line(safe, row.delimiter)
+            yield _line(safe, row.delimiter, row.quoted)
     if defused:
         logger.warning(f"Put a space before {defused:,} cells that a spreadsheet would run.")
 
 
-def _line(cells: Sequence[str], delimiter: str) -> str:
-    if delimiter == "\t" and not any("\n" in cell for cell in cells):
-        return "\t".join(cells) + "\n"
+def _line(cells: Sequence[str], delimiter: str, quoted: bool) -> str:
+    if not quoted:
+        return delimiter.join(cells) + "\n"
+    # A TSV file is read as quoted only if its header is.
+    quoting = csv.QUOTE_ALL if delimiter == "\t" else csv.QUOTE_MINIMAL
     line = io.StringIO()
-    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(cells)
+    csv.writer(line, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(cells)
     return line.getvalue()

@@ -5,8 +5,6 @@ import tempfile
 import time
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from roberta_jax.storage import Path, in_bucket, write_whole
 
 METRICS_FILE = "metrics.jsonl"
@@ -99,10 +97,12 @@ class _Events:
 
     def __init__(self, folder: Path, step: int) -> None:
         self._folder, self._step = folder, step
-        self._writer: SummaryWriter | None = None
+        self._writer: Any = None
 
     def write(self, row: dict[str, Any]) -> None:
         if self._writer is None:
+            from tensorboardX import SummaryWriter  # It imports PyTorch if that is installed.
+
             self._writer = SummaryWriter(
                 str(self._folder), purge_step=self._step + 1, flush_secs=10
             )

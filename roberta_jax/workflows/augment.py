@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.text.augmentation import Augmentation, warn_if_unspaced
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import file_type, read_lines
 from roberta_jax.text.records import Record, Row
 from roberta_jax.text.table_writer import format_rows
-from roberta_jax.text.tables import TABLE_TYPES, Columns, read_table
+from roberta_jax.text.tables import TABLE_TYPES, read_table
 
 
 def augment(
@@ -21,6 +22,7 @@ def augment(
     copies: int = 1,
     seed: int = 0,
     text_columns: Sequence[str] = (),
+    header: bool | None = None,
     encoding: str = "utf-8",
 ) -> None:
     """Write each row and then its copies, in the file's format, to `out` or standard output."""
@@ -28,10 +30,16 @@ def augment(
         raise InputError("--copies must be at least 1, and --seed at least 0.")
     if out and as_path(out).exists():
         raise InputError(f"{out} exists. Choose another --out, or delete it.")
+    if out and file_type(out) != file_type(file) and file_type(out) in TABLE_TYPES:
+        raise InputError(f"`augment` keeps the format of {file}, so --out needs its extension.")
     if file_type(file) == ".parquet":
         raise InputError("`augment` writes text formats; save the file as JSON Lines or CSV.")
     if file_type(file) in TABLE_TYPES or text_columns:
-        columns = Columns(text_columns) if text_columns else Columns(["text"], ["text_pair"])
+        columns = (
+            Columns(text_columns, header=header)
+            if text_columns
+            else Columns(["text"], ["text_pair"])
+        )
         records = list(read_table(file, columns, encoding))
     else:
         records = list(_plain_lines(file, encoding))

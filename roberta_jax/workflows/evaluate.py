@@ -7,14 +7,20 @@ from typing import Any
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.corpus.sources import as_sources
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.storage import Path, PathLike, as_path, write_whole
 from roberta_jax.tasks.finetuning import score_examples
+from roberta_jax.text.files import file_type
 from roberta_jax.training.cluster import is_leader, join_cluster
 from roberta_jax.workflows.evaluate_mlm import evaluate_mlm
 from roberta_jax.workflows.inference_settings import inference_config, required_head
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import Overrides
-from roberta_jax.workflows.task_catalogue import default_task, make_task, read_examples
+from roberta_jax.workflows.task_catalogue import (
+    default_task,
+    read_examples,
+    require_masked_lm,
+    trained_task,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +42,16 @@ def evaluate(
     config = inference_config(stored, task or default_task(stored), overrides)
     runtime = make_runtime(config, stored.architecture, head, training=False)
     if config.task == "mlm":
-        if head.kind != "mlm":
-            raise InputError(f"{model} has a {head.kind} head, not a masked language model's.")
+        require_masked_lm(stored)
         if predictions:
             raise InputError("--predictions is for fine-tuning tasks; `predict` fills masks.")
         return evaluate_mlm(stored, config, runtime, sources, split, encoding)
-    supervised = make_task(config, stored.tokenizer).with_head(head, stored.name)
-    source = _one_source(sources, predictions)
+    supervised = trained_task(config, stored, overrides)
+    if len(sources) != 1:
+        raise InputError("A fine-tuning task is scored on one --data at a time.")
+    (source,) = sources
+    if predictions:
+        _check_predictions_path(as_path(predictions), as_path(source))
     if split and not supervised.has_splits(source):
         raise InputError(f"--split needs a data set with splits, and {source} has none.")
     examples = read_examples(
@@ -64,11 +73,8 @@ def evaluate(
     return scores
 
 
-def _one_source(sources: Sequence[str], predictions: PathLike | None) -> str:
-    if len(sources) != 1:
-        raise InputError("A fine-tuning task is scored on one --data at a time.")
-    if predictions and (
-        as_path(predictions) == as_path(sources[0]) or as_path(predictions).is_dir()
-    ):
-        raise InputError(f"--predictions {predictions} should name a file other than the data.")
-    return sources[0]
+def _check_predictions_path(path: Path, data: Path) -> None:
+    if path.is_dir() or (path.exists() and data in (path, *path.parents)):
+        raise InputError(f"--predictions {path} should name a file that is not part of the data.")
+    if file_type(path) in (".csv", ".tsv"):
+        raise InputError("Predictions are written as JSON; name the file .jsonl or .json.")

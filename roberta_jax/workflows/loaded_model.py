@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -30,12 +31,13 @@ from roberta_jax.tasks.prediction import (
     PredictionRunner,
     Predictor,
     SequenceRunner,
+    public,
 )
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import STANDARD_INPUT
 from roberta_jax.text.inputs import given_inputs, read_inputs
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns
-from roberta_jax.workflows.inference_settings import inference_config, required_head
+from roberta_jax.workflows.inference_settings import inference_config
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import Overrides
 from roberta_jax.workflows.task_catalogue import default_task, make_predictor
@@ -45,15 +47,17 @@ logger = logging.getLogger(__name__)
 ID_COLUMN = "id"
 
 
-def load(model: PathLike, *, overrides: Overrides | None = None) -> "Model":
+def load(
+    model: PathLike, *, task: str | None = None, overrides: Overrides | None = None
+) -> "Model":
     """Open a run folder (`RUN@STEP` for one step), a Hugging Face folder or a hub name."""
-    return Model(open_model(model), overrides)
+    return Model(open_model(model), task, overrides)
 
 
 class Model:
-    def __init__(self, stored: StoredModel, overrides: Overrides | None) -> None:
-        self._stored = stored
-        self._config = inference_config(stored, default_task(stored), overrides)
+    def __init__(self, stored: StoredModel, task: str | None, overrides: Overrides | None) -> None:
+        self._stored, self._overrides = stored, overrides
+        self._config = inference_config(stored, task or default_task(stored), overrides)
         if "data.text_columns" not in (overrides or {}):
             _forget_column_positions(self._config.data)
         head = stored.head or Head("mlm")
@@ -105,8 +109,7 @@ class Model:
         counts: collections.Counter[str] = collections.Counter()
         predictions = self._runner(self._parameters, examples, counts, chunk_size)
         for prediction, record in zip(predictions, same_records, strict=False):
-            kept = {ID_COLUMN: record.values[ID_COLUMN]} if ID_COLUMN in record.values else {}
-            yield kept | prediction
+            yield _identifier(record) | public(prediction)
         if counts["truncated"]:
             logger.warning(
                 f"{counts['truncated']:,} of {counts['examples']:,} inputs were cut short."
@@ -114,7 +117,7 @@ class Model:
 
     @functools.cached_property
     def _task(self) -> Predictor:
-        return make_predictor(self._config, self._stored, required_head(self._stored))
+        return make_predictor(self._config, self._stored, self._overrides)
 
     @property
     def _columns(self) -> Columns:
@@ -153,6 +156,14 @@ def _forget_column_positions(data: ConfigDict) -> None:
         data.text_columns = STANDARD_COLUMNS[: len(columns)]
         if "header" in data:
             data.header = None
+
+
+def _identifier(record: Record) -> dict[str, Any]:
+    """JSON has no NaN, which is how pandas writes a missing id."""
+    if ID_COLUMN not in record.values:
+        return {}
+    value = record.values[ID_COLUMN]
+    return {ID_COLUMN: None if isinstance(value, float) and not math.isfinite(value) else value}
 
 
 def _as_list(inputs: Any) -> list[Any]:

@@ -13,11 +13,12 @@ def predict(
     model: PathLike,
     inputs: PathLike | Iterable[str | Mapping[str, Any]],
     *,
+    task: str | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
 ) -> Iterator[dict[str, Any]]:
     """`inputs` is a file's path, `-` for standard input, or a list of texts or dictionaries."""
-    loaded = load(model, overrides=overrides)
+    loaded = load(model, task=task, overrides=overrides)
     if isinstance(inputs, str | os.PathLike):
         return loaded.predict_file(inputs, encoding)
     return iter(loaded.predict(inputs))

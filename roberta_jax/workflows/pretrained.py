@@ -12,20 +12,33 @@ logger = logging.getLogger(__name__)
 
 def reused_parameters(start: StoredModel, head: Head, task: str) -> Parameters:
     """The encoder always, and the head if it already answers the same question."""
-    parameters, old = start.parameters, start.head
-    if old and old.kind == head.kind == "span":
-        parts = ("encoder", "head", *["answerability"] * head.answerability)
-        return {part: parameters[part] for part in parts if part in parameters}
-    if old and old.kind == head.kind and start.config.get("task", task) == task:
-        if old == head:
-            return parameters
-        names = [same_name(label) for label in old.labels]
-        if names and sorted(names) == sorted(map(same_name, head.labels)):
-            order = [names.index(same_name(label)) for label in head.labels]
-            output = {name: x[..., order] for name, x in parameters["head"]["output"].items()}
-            return parameters | {"head": parameters["head"] | {"output": output}}
-    if old and old.kind != "mlm":
-        logger.warning(f"Keeping the encoder of {start.name}; its {old.kind} head is replaced.")
+    if (kept := _reusable_head(start, head, task)) is not None:
+        logger.info(f"Starting from the encoder and the {head.kind} head of {start.name}.")
+    elif start.head and start.head.kind != "mlm":
+        logger.warning(
+            f"Keeping the encoder of {start.name}; its {start.head.kind} head is replaced."
+        )
     else:
         logger.info(f"Starting from the encoder of {start.name}, with a new {head.kind} head.")
-    return {"encoder": parameters["encoder"]}
+    return {"encoder": start.parameters["encoder"], **(kept or {})}
+
+
+def _reusable_head(start: StoredModel, head: Head, task: str) -> Parameters | None:
+    parameters, old = start.parameters, start.head
+    if not old or old.kind != head.kind:
+        return None
+    if head.kind == "span":
+        parts = ("head", "answerability") if head.answerability else ("head",)
+        return {part: parameters[part] for part in parts if part in parameters}
+    if start.config.get("task", task) != task:
+        return None
+    if head.kind != "classification":
+        return {"head": parameters["head"]} if old == head else None
+    names = [same_name(label) for label in old.labels]
+    # In users' files, equal numbers are no sign of equal classes.
+    are_numbers = task == "classify" and all(name.isdecimal() for name in names)
+    if are_numbers or sorted(names) != sorted(map(same_name, head.labels)):
+        return None
+    order = [names.index(same_name(label)) for label in head.labels]
+    output = {name: array[..., order] for name, array in parameters["head"]["output"].items()}
+    return {"head": parameters["head"] | {"output": output}}

@@ -22,6 +22,7 @@ _OPTIONAL = (
     "train.micro_batch_size",
     "train.eval_every",
     "data.header",
+    "data.dev_share",
     "data.window_overlap",
     "data.max_question_length",
 )

@@ -1,10 +1,11 @@
 """Which class does the work for each task name."""
 
+import dataclasses
+
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
-from roberta_jax.model.spec import Head
 from roberta_jax.tasks.classification import Classification
 from roberta_jax.tasks.fill_mask import FillMask
 from roberta_jax.tasks.glue import Glue
@@ -13,6 +14,8 @@ from roberta_jax.tasks.race import Race
 from roberta_jax.tasks.squad import Squad
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.workflows.inference_settings import required_head
+from roberta_jax.workflows.settings import Overrides
 
 TASKS: dict[str, type[Supervised]] = {
     "classify": Classification,
@@ -41,10 +44,25 @@ def make_task(config: ConfigDict, tokenizer: Tokenizer) -> Supervised:
     return TASKS[config.task.partition(":")[0]](name=config.task, tokenizer=tokenizer, **settings)
 
 
-def make_predictor(config: ConfigDict, model: StoredModel, head: Head) -> Predictor:
-    if config.task == "mlm":
-        return FillMask(model.tokenizer, config.data.max_length, *config.data.text_columns[:1])
-    return make_task(config, model.tokenizer).with_head(head, model.name)
+def trained_task(config: ConfigDict, model: StoredModel, overrides: Overrides | None) -> Supervised:
+    """The task with the model's own head."""
+    inherited = frozenset(key for key in config.data if f"data.{key}" not in (overrides or {}))
+    task = dataclasses.replace(make_task(config, model.tokenizer), inherited_keys=inherited)
+    return task.with_head(required_head(model), model.name)
+
+
+def make_predictor(
+    config: ConfigDict, model: StoredModel, overrides: Overrides | None
+) -> Predictor:
+    if config.task != "mlm":
+        return trained_task(config, model, overrides)
+    require_masked_lm(model)
+    return FillMask(model.tokenizer, config.data.max_length, *config.data.text_columns[:1])
+
+
+def require_masked_lm(model: StoredModel) -> None:
+    if (kind := required_head(model).kind) != "mlm":
+        raise InputError(f"{model.name} has a {kind} head, not a masked language model's.")
 
 
 def read_examples(task: Supervised, source: str, split: str, encoding: str) -> list:

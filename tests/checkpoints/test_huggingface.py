@@ -52,7 +52,7 @@ def test_full_length_rows_with_any_padding_id(tokenizer, text_file, tmp_path, pa
     run, folder = tmp_path / "run", tmp_path / "export"
     roberta_jax.pretrain("pretrain:tiny", text_file, run, tokenizer=tmp_path, overrides=settings)
     assert_pytorch_fills_masks_alike(run, folder)
-    longest = "The" + " baker" * 509
+    longest = "The" + " a" * 509
     assert len(roberta_jax.load(folder).tokenize(longest)) == 512
     parity.check_hidden_states(folder, [longest])
 

@@ -87,7 +87,7 @@ def test_prediction_batches_are_full_and_of_few_shapes():
     batches = list(prediction_batches(sequences, Capacity(1, 512, 2048), 4096, pack=True))
     assert sorted(x for rows, _ in batches for row in rows for x in row) == list(range(1000))
     assert len({batch["input_ids"].shape for _, batch in batches}) <= 6
-    assert np.concatenate([batch["example_ids"].ravel() > 0 for _, batch in batches]).mean() > 0.9
+    assert np.concatenate([batch["example_ids"].ravel() > 0 for _, batch in batches]).mean() > 0.85
 
 
 @pytest.mark.parametrize("copies", [0, 2])

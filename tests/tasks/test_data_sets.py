@@ -55,6 +55,11 @@ def tfds(tmp_path, monkeypatch):
     return tensorflow_datasets
 
 
+def visible_characters(example):
+    """The corpus that TFDS builds from spaces its punctuation, and the folder's copy does not."""
+    return [[x for x in text if x.isprintable() and x != " "] for text in example.texts]
+
+
 def test_tfds_mrpc_gives_the_folders_examples(data, tokenizer, tfds, tmp_path):
     folder, manual = data / "glue" / "MRPC", tmp_path / "manual"
     manual.mkdir()
@@ -63,11 +68,15 @@ def test_tfds_mrpc_gives_the_folders_examples(data, tokenizer, tfds, tmp_path):
     shutil.copy(folder / "dev_ids.tsv", manual / "data_mrpc_dev_ids.tsv")
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
     tfds.builder("glue/mrpc").download_and_prepare(download_config=config)
-    task = task_for("glue:mrpc", tokenizer)
+    task, source = (
+        task_for("glue:mrpc", tokenizer),
+        (manual / "msr_paraphrase_train.txt").read_text(),
+    )
     for split in ("train", "dev"):
-        assert task.read("tfds:glue/mrpc", split, "utf-8") == task.read(str(folder), split, "utf-8")
-    ours, theirs = (task.read(x, "test", "utf-8") for x in (str(folder), "tfds:glue/mrpc"))
-    assert [x.texts for x in ours] == [x.texts for x in theirs]
+        ours, theirs = (task.read(x, split, "utf-8") for x in (str(folder), "tfds:glue/mrpc"))
+        assert [x.label for x in ours] == [x.label for x in theirs]
+        assert list(map(visible_characters, ours)) == list(map(visible_characters, theirs))
+        assert all("\t".join(x.texts) in source for x in theirs[::20])
 
 
 def build_from(tfds, monkeypatch, name, **paths):
@@ -114,4 +123,9 @@ def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
         "<s>The sailor in the rain and sailor in the rain .</s></s>A window. A"
     )
     assert sequences[2].ids.index(tokenizer.eos) == 127
+    (long,) = task.encode([Choice("A window.", "ladder " * 300, ("baker", "sailor"))])
+    assert [tokenizer.decode(x.ids).partition("</s>")[0].split()[-1] for x in long] == [
+        "baker",
+        "sailor",
+    ]
     assert Choice("", "Who?", ("a  baker",)).statements() == ["Who? a baker"]

@@ -63,7 +63,7 @@ def test_an_answer_that_a_window_cuts_is_not_labelled(tokenizer, caplog):
 def test_one_window_with_the_answer_outweighs_the_sure_ones(tokenizer, classifier):
     task = task_for("squad:v2", tokenizer, {"data.max_length": 24})
     task = task.with_head(Head("span", answerability=classifier), "model")
-    question = Question("Who?", "The ladder " * 14 + "baker")
+    question = Question("Who?", "The ladder " * 14 + "a")
     (windows,) = task.encode([question])
     outputs = [Outputs(-9.0, np.zeros((len(window.ids), 2))) for window in windows]
     for output in outputs:
@@ -71,7 +71,7 @@ def test_one_window_with_the_answer_outweighs_the_sure_ones(tokenizer, classifie
     assert len(windows) >= 3 and task.decode(question, windows, outputs)["answer"] == ""
     outputs[-1].by_token[[0, -2]] = [[0], [5]]
     outputs[-1] = outputs[-1]._replace(by_slot=2.0)
-    assert task.decode(question, windows, outputs)["answer"] == "baker"
+    assert task.decode(question, windows, outputs)["answer"] == "a"
 
 
 def test_long_questions_are_cut_and_impossible_windows_refused(tokenizer):
@@ -105,9 +105,12 @@ def test_malformed_files_name_the_place(tmp_path, tokenizer):
 
     good = {"id": "q1", "question": "Who?", "answers": [{"text": "baker", "answer_start": "4"}]}
     assert read(good) == [Question("Who?", "The baker.", (Answer("baker", 4),), "q1")]
+    assert read({"question": "Who?"})[0].answers is None
     for qas, message in (
         ([{"id": "q1", "answers": []}], r"qas\[0\] \(id q1\): no field 'question'"),
         ([good, good], "used twice"),
+        ([good | {"answers": {"text": ["baker"], "answer_start": []}}], "should be a number"),
+        ([good | {"answers": [], "is_impossible": False}], "is_impossible is false"),
         ([good | {"answers": []}], "only squad:v2"),
     ):
         with pytest.raises(InputError, match=message):

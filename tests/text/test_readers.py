@@ -9,9 +9,11 @@ import pytest
 
 from roberta_jax import InputError
 from roberta_jax.corpus.sources import RawText
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.documents import Reading, pieces
+from roberta_jax.text.inputs import read_inputs
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import Columns, read_table
+from roberta_jax.text.tables import read_table
 
 ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]
 CLEAN = 'text,label\nnull,NA\nNone,007\n"He said ""no"", twice",a\n"one\ntwo",b\n'
@@ -79,7 +81,7 @@ def test_positions_mean_there_is_no_header(tmp_path):
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "a"\n', r"line 2: not valid JSON"),
         ("a.jsonl", '{"text": null, "label": 1}\n', r"line 1: 'text' should be text"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', r"surrogate"),
-        ("a.jsonl", "[" * 100_000, r"line 1: not valid JSON"),
+        ("a.jsonl", "[" * 100_000, r"not valid JSON"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:30], r"gzip"),
         ("a.parquet", "text", r"Parquet"),
     ],
@@ -94,6 +96,35 @@ def test_bad_tables_name_the_cause(tmp_path, name, content, message):
 def test_a_named_encoding(tmp_path, encoding):
     content = "text,label\ncafé,b\n".encode(encoding)
     assert table(tmp_path / "a.csv", content, encoding=encoding) == [("café", "b")]
+
+
+def test_a_json_array_and_a_repeated_header(tmp_path, caplog):
+    array = json.dumps([{"text": text, "label": label} for text, label in ROWS], indent=2)
+    assert table(tmp_path / "a.json", array) == ROWS
+    assert table(tmp_path / "a.csv", CLEAN + "\n" + CLEAN) == ROWS * 2
+    assert "1 repeated headers" in caplog.text and "1 blank rows" in caplog.text
+
+
+def test_without_a_header_the_delimiter_is_never_a_guess(tmp_path):
+    with pytest.raises(InputError, match="both commas and semicolons"):
+        table(tmp_path / "a.csv", "gut;4,5\nschlecht;1,25\n", columns=("0", "1"))
+    rows = table(tmp_path / "a.csv", " gut;4,5\nschlecht;1\n", columns=("0", "1"))
+    assert rows == [(" gut", "4,5"), ("schlecht", "1")]
+
+
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [
+        ("good, yes\n\nbad\n", "text"),
+        ("n\ttext\n1\tgood, yes\n2\tbad\n", "text"),
+        ('n,text\n1,"good, yes"\n2,bad\n', "text"),
+        ("1\tgood, yes\n0\tbad\n", "1"),
+    ],
+)
+def test_inputs_without_a_telling_extension(tmp_path, content, column):
+    (tmp_path / "a.txt").write_text(content)
+    records = read_inputs(tmp_path / "a.txt", Columns([column]), "utf-8")
+    assert [record.text(column) for record in records] == ["good, yes", "bad"]
 
 
 def test_decimal_commas_unless_ambiguous():

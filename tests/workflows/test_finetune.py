@@ -16,7 +16,7 @@ from roberta_jax.workflows.pretrained import reused_parameters
 from tests import support
 from tests.tasks import samples
 
-QUICK = support.EXACT | {"optimizer.learning_rate": 3e-3, "train.batch_size": 16}
+QUICK = support.EXACT | {"optimizer.learning_rate": 5e-3, "train.batch_size": 16}
 QUICK |= {"data.max_length": 64, "train.log_every": 1}
 
 
@@ -30,7 +30,7 @@ def finetuned(torch_folder, tmp_path_factory):
             folder, (preset, settings) = tmp_path_factory.mktemp(kind), samples.KINDS[kind]
             rows = samples.rows(kind, 32)
             path = support.write_json_lines(folder / "train.jsonl", rows)
-            settings = QUICK | settings | {"train.steps": 200, "train.eval_every": 50}
+            settings = QUICK | settings | {"train.steps": 400, "train.eval_every": 100}
             roberta_jax.finetune(
                 preset, path, torch_folder, folder / "run", dev=path, overrides=settings
             )
@@ -246,10 +246,13 @@ GOOD = "text,label\na,x\nb,y\nc,x\nd,y\n"
         ),
         (GOOD, None, {"data.regression": True}, "line 2: 'label' should be a number"),
         (GOOD, None, {"data.class_weights": "z=2"}, "data.class_weights"),
+        (GOOD, None, {"data.label_column": "lable"}, "no column 'lable'"),
+        (GOOD, None, {"data.text_columns": "0", "data.label_column": "1"}, "may be a header"),
+        ("text;label\na;12,5\nb;1.200\n", None, {"data.regression": True}, "1.200 is ambiguous"),
         (GOOD, None, {"augment.copies": 2}, "needs a method"),
         (GOOD, None, {"data.max_length": 513}, "at most 512"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_bad_data_is_refused_before_step_1(torch_folder, tmp_path, train, dev, settings, message):
     (tmp_path / "train.csv").write_text(train)

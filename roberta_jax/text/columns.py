@@ -1,0 +1,60 @@
+"""The columns that a reader is asked for, and how they are found in a file."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from roberta_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Names, or positions from 0. A record's fields are called as they are spelled here."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    # None: there is a header unless every required column is a position.
+    header: bool | None = None
+    # Other names to look for when a column is not there under its own.
+    aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    # For files known not to come from a spreadsheet: no TSV cell is ever unquoted.
+    verbatim: bool = False
+
+    @property
+    def has_header(self) -> bool:
+        return not self.by_position if self.header is None else self.header
+
+    @property
+    def by_position(self) -> bool:
+        return all(column.isdecimal() for column in self.required)
+
+    def matching(self, column: str, names: Sequence[str], keyed: bool = False) -> list[int]:
+        """`keyed` says that the names are JSON keys, where even a number is a name."""
+        if column.isdecimal() and not (keyed and column in names):
+            return [int(column)] if int(column) < len(names) else []
+        for wanted in (column, *self.aliases.get(column, ())):
+            for spelling in (str, _plain):
+                if found := [at for at, x in enumerate(names) if spelling(x) == spelling(wanted)]:
+                    return found
+        return []
+
+    def locate(self, names: Sequence[str], where: str, keyed: bool = False) -> dict[str, int]:
+        found = {}
+        for column in (*self.required, *self.optional):
+            matches = self.matching(column, names, keyed)
+            if len(matches) > 1:
+                raise InputError(f"{where}: {len(matches)} columns are called {column!r}.")
+            if matches:
+                found[column] = matches[0]
+            elif column in self.required:
+                listed = ", ".join(f"{name!r:.40}" for name in names[:30])
+                raise InputError(
+                    f"{where}: no column {column!r} among {listed}. Choose columns, by name or "
+                    "by position from 0, with data.text_columns and data.label_column."
+                )
+        if len(set(found.values())) < len(found):
+            raise InputError(f"{where}: two of {', '.join(found)} are the same column.")
+        return found
+
+
+def _plain(name: str) -> str:
+    return "_".join(name.casefold().split())
