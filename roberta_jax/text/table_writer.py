@@ -6,6 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from roberta_jax.text.records import Row
 
@@ -34,7 +35,7 @@ def _line(cells: Sequence[str], delimiter: str, quoted: bool) -> str:
     if not quoted:
         return delimiter.join(cells) + "\n"
     # A TSV file is read as quoted only if its header is.
-    quoting = csv.QUOTE_ALL if delimiter == "\t" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if delimiter == "\t" else csv.QUOTE_MINIMAL
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(cells)
     return line.getvalue()

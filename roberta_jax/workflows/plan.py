@@ -45,8 +45,8 @@ def plan(
 ) -> dict[str, Any]:
     """A fine-tuning config is planned for its worst batch: every example at full length."""
     settings = resolve_config(config, overrides)
-    architecture = _architecture(settings, init)
-    step = _Step(settings, architecture, topology_devices(topology) if topology else None)
+    architecture = planned_architecture(settings, init)
+    step = PlannedStep(settings, architecture, topology_devices(topology) if topology else None)
     runtime, shape = step.runtime, step.shape(step.runtime.capacity.max_rows)
     devices, capacity = runtime.devices, memory_bytes(runtime.devices.first)
     micro_batch = shape.rows // devices.batch_shards
@@ -71,14 +71,14 @@ def plan(
     }
 
 
-def _architecture(settings: ConfigDict, init: PathLike | None) -> Architecture:
+def planned_architecture(settings: ConfigDict, init: PathLike | None) -> Architecture:
     if init:
         return open_model(init).architecture
     sized = settings if settings.model.get("layers") else preset("pretrain:base")
     return new_architecture(sized, sized.tokenizer.vocab_size)
 
 
-class _Step:
+class PlannedStep:
     def __init__(self, settings: ConfigDict, architecture: Architecture, devices: Any) -> None:
         self._settings, self._task = settings, None
         self.objective: Objective = MaskedLMObjective()
@@ -126,7 +126,7 @@ class _Step:
         return kept + usage.temp_size_in_bytes + usage.generated_code_size_in_bytes
 
 
-def _largest(step: _Step, tried: int, used: int | None, capacity: int) -> int | None:
+def _largest(step: PlannedStep, tried: int, used: int | None, capacity: int) -> int | None:
     """Double or halve the micro-batch until the answer changes. None if not even one row fits."""
     shards = step.runtime.devices.batch_shards
 
