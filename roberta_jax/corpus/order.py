@@ -3,6 +3,7 @@
 The stream has LANES interleaved lanes, which are shared out among the corpora. Each lane works
 through one block of neighbouring rows, then moves to a random other block. So a batch holds rows
 from many places, while a host, which keeps its lanes, needs one read for a whole block.
+The lanes move on in turn, so that those reads come at an even rate.
 """
 
 import dataclasses
@@ -59,12 +60,16 @@ def _shuffle(positions: Numbers, rows: int, lanes: int, keys: NDArray[np.uint64]
     # Blocks shrink, down to single rows, until there are enough of them for every lane.
     depth = 2 ** (min(BLOCK_ROWS, max(1, rows // lanes)).bit_length() - 1)
     blocks = rows // depth
-    # The few rows after the last whole block come last, in order.
-    shuffled = positions.copy()
-    in_block = positions < blocks * depth
-    positions, keys = positions[in_block], keys[in_block]
-    window, offset = np.divmod(positions, lanes * depth)
-    turn, lane = np.divmod(offset, np.minimum(lanes, blocks - window * lanes))
-    block = permute(window * lanes + lane, blocks, keys)
-    shuffled[in_block] = block * depth + (turn + random_below(depth, keys, block)) % depth
-    return shuffled
+    # Each lane takes an equal stretch of the shuffled blocks, laid end to end.
+    turn, lane = np.divmod(positions, lanes)
+    turns, longer = divmod(rows, lanes)
+    start, length = lane * turns + np.minimum(lane, longer), turns + (lane < longer)
+    # It begins `lane % depth` rows into a block, and so meets block edges in its own turns.
+    slots = start + (turn + (lane - start) % depth) % length
+    # The few rows after the last whole block stay where they are.
+    in_block = slots < blocks * depth
+    place, offset = np.divmod(slots[in_block], depth)
+    keys = keys[in_block]
+    block = permute(place, blocks, keys)
+    slots[in_block] = block * depth + (offset + random_below(depth, keys, block)) % depth
+    return slots

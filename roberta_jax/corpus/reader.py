@@ -28,14 +28,14 @@ class RowReader:
     """Maps local files. From a bucket it reads a block of rows at once, and keeps it while the
     stream's order still needs it."""
 
-    def __init__(self, corpus: PreparedCorpus, index: Path, room: int, share: float = 1.0) -> None:
+    def __init__(self, corpus: PreparedCorpus, index: Path, room: int) -> None:
         self.rows: int = read_json(index.with_suffix(".json"))["rows"]
         if index.stat().length != self.rows * ROW.itemsize:
             raise InputError(f"{index} is cut short. Delete its folder and it will be rebuilt.")
         self._corpus, self._index, self._room = corpus, index, room
         self._remote = in_bucket(index) or in_bucket(corpus.folder)
         self._mapped = functools.lru_cache(MAPPED_SHARDS)(self._map)
-        self._block = functools.lru_cache(int(2 * LANES * share) + 2)(self._read_block)
+        self._block = functools.lru_cache(2 * LANES)(self._read_block)
 
     def read(self, numbers: NDArray[np.int64]) -> Texts:
         texts = np.empty((len(numbers), self._room), self._corpus.token_type)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.errors import InputError
-from roberta_jax.storage import Path, PathLike, as_path, in_bucket
+from roberta_jax.storage import Path, PathLike, as_path, bucket_files, in_bucket
 
 MAX_LINE_CHARACTERS = 100_000_000
 STANDARD_INPUT = "-"
@@ -36,6 +36,10 @@ def _matches(path: Path) -> list[Path]:
     if path.exists():
         return [path]
     if in_bucket(path):
+        if "**" in str(path):
+            raise InputError(
+                f"{path}: `**` does not work in a bucket. Give the folder, or use `*`."
+            )
         return sorted(path.parent.glob(path.name))
     return [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
 
@@ -43,6 +47,9 @@ def _matches(path: Path) -> list[Path]:
 def _files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
+    if in_bucket(path):
+        files, depth = sorted(bucket_files(path)), len(path.parts)
+        return [x for x in files if not any(part.startswith(".") for part in x.parts[depth:])]
     children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
     return [file for child in children for file in _files_under(child)]
 

@@ -24,8 +24,10 @@ def topology_devices(topology: str) -> list[Any]:
         raise InputError("--topology needs the TPU compiler: pip install 'jax[tpu]'.")
     for name, value in _STAND_ALONE.items():
         os.environ.setdefault(name, value)
+    # These generations have two cores on a chip, which Cloud TPU presents as one device.
+    chip = {"chip_config_name": "megacore"} if topology.startswith(("v4", "v5p")) else {}
     try:
-        return topologies.get_topology_desc(platform="tpu", topology_name=topology).devices
+        return topologies.get_topology_desc(topology, "tpu", **chip).devices
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"{topology!r} is not a TPU topology such as v4:4x4x4, v5e:16x16 or v6e:8x8: "

@@ -24,7 +24,7 @@ def rows(kind, count, seed=0):
         filler = "".join(f"It rained {rng.choice(support.WHEN)}. " for _ in range(rng.randrange(3)))
         text = f"{filler}The {support.WHO[who]} {rng.choice(support.DID)} a {what}."
         answer = {"text": f"a {what}", "answer_start": text.index(f"a {what}")}
-        options = rng.sample(support.WHO[:3], 3)
+        options = rng.sample([support.WHO[who], *rng.sample(support.WHO[3:], 2)], 3)
         made.append(
             {"id": f"row-{number}"}
             | {

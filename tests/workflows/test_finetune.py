@@ -64,7 +64,7 @@ def our_logits(run, inputs):
         ("classes", "accuracy", 1),
         ("numbers", "pearson", 0.99),
         ("spans", "exact", 100),
-        ("choices", "accuracy", 0.9),
+        ("choices", "accuracy", 1),
     ],
 )
 def test_each_head_learns_and_means_its_best_checkpoint(finetuned, kind, metric, least, caplog):
