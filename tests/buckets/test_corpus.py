@@ -138,7 +138,6 @@ def test_a_pod_averages_under_a_thousand_reads_a_second():
     assert rates.mean() < 1000
 
 
-@pytest.mark.xfail(reason="Every lane moves to its next block in the same step.")
 def test_a_pod_has_no_bursts_of_reads_within_an_epoch():
     assert pod_reads_per_second(range(1000, 1001 + 2 * BLOCK_ROWS)).max() < 1000
     edge = POD_ROWS // LANES

@@ -3,6 +3,7 @@ import pytest
 from roberta_jax.checkpoints.orbax_store import COMMIT_FILE, CheckpointStore
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, bucket_files, read_ahead, read_json, read_range, write_whole
+from roberta_jax.text.files import find_files
 from tests.buckets.fake_gcs import url
 
 
@@ -49,6 +50,16 @@ def test_a_listing_holds_only_the_folders_files(bucket, client):
         bucket.put(name, b"" if name.endswith("/") else b"abc")
     found = client(bucket_files, Path(url("text")))
     assert found == {Path(url("text/a")): 3, Path(url("text/more/b")): 3}
+
+
+def test_text_is_found_in_folders_that_the_cloud_console_made(bucket, client):
+    for name in ("", "a/", "a/z.txt", "a.txt", ".hidden/b.txt"):
+        bucket.put(f"text/{name}", b"Text." if name.endswith(".txt") else b"")
+    expected = [Path(url("text/a/z.txt")), Path(url("text/a.txt"))]
+    assert client(find_files, [url("text")]) == expected
+    assert client(find_files, [url("text/*/z.txt")]) == expected[:1]
+    with pytest.raises(InputError, match="does not work in a bucket"):
+        client(find_files, [url("text/**/*.txt")])
 
 
 def test_reading_ahead_keeps_the_order_and_does_not_take_everything():
