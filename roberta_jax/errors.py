@@ -9,5 +9,8 @@ class RunError(Exception):
     """A run that started and could not go on. Its finished checkpoints are intact."""
 
 
-class Preempted(Exception):
-    """The run saved a checkpoint and stopped on request; the same command resumes it."""
+class Preempted(BaseException):
+    """The run stopped on SIGTERM with its work saved; the same command resumes it.
+
+    Like KeyboardInterrupt it can arrive anywhere, so `except Exception` must not catch it.
+    """

@@ -143,14 +143,17 @@ def start(*words, devices=1, environment=None):
     )
 
 
-def start_cluster(*words, processes, devices=1, environment=None):
+def cluster_environments(processes):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": str(processes)}
-    shared |= environment or {}
+    return [shared | {"JAX_PROCESS_ID": str(index)} for index in range(processes)]
+
+
+def start_cluster(*words, processes, devices=1, environment=None):
     return [
-        start(*words, devices=devices, environment=shared | {"JAX_PROCESS_ID": str(index)})
-        for index in range(processes)
+        start(*words, devices=devices, environment=own | (environment or {}))
+        for own in cluster_environments(processes)
     ]
 
 

@@ -17,7 +17,9 @@ from roberta_jax.storage import Path, read_json, write_json, write_whole
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
 CONFIG_FILE = "config.json"
-WEIGHTS_PATTERN = "model*.safetensors"
+WEIGHTS_FILE = "model.safetensors"
+# Also matches a large model's parts and their index.
+WEIGHTS_PATTERN = "model*.safetensors*"
 MODEL_TYPES = ("roberta", "xlm-roberta", "camembert")
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
@@ -95,8 +97,10 @@ def _head(config: dict[str, Any]) -> Head | None:
 def _read_parameters(
     folder: Path, name: str, kind: HeadKind, shift: int, shapes: Parameters
 ) -> Parameters:
-    files = sorted(folder.glob(WEIGHTS_PATTERN))
-    if not files:
+    files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
+    if not files[0].exists() and index.exists():
+        files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
+    if not files[0].exists():
         raise InputError(
             f"{name} has no model.safetensors. Pickled weights are not read; load them in "
             "Transformers and call save_pretrained to convert them."
@@ -158,6 +162,6 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
             weight: tensors[weight] * (high - low),
             bias: tensors[bias] * (high - low) + low,
         }
-    write_whole(folder / "model.safetensors", safetensors.numpy.save(tensors, {"format": "pt"}))
+    write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
     tokenizer.save(folder, architecture.max_length)
     write_json(folder / CONFIG_FILE, config)

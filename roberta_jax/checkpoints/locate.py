@@ -75,6 +75,7 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
         read,
         record.config,
         tuple(record.identity["data"]),
+        run.path,
     )
 
 

@@ -15,6 +15,8 @@ from roberta_jax.storage import Path, read_ahead, read_json
 
 # In a bucket an unfinished checkpoint already has its final name, and lacks only this file.
 COMMIT_FILE = "commit_success.txt"
+# Status codes that say nothing about the checkpoint itself.
+_NOT_DAMAGE = ("RESOURCE_EXHAUSTED", "UNAVAILABLE", "PERMISSION_DENIED", "UNAUTHENTICATED")
 
 
 class DamagedCheckpoint(Exception):
@@ -28,10 +30,12 @@ class CheckpointStore:
     def path(self, step: int) -> Path:
         return self.folder / str(step)
 
+    def begun_steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self._entries() if path.name.isdecimal())
+
     def steps(self) -> list[int]:
         """The finished checkpoints, oldest first."""
-        names = [path.name for path in self._entries()]
-        steps = sorted(int(name) for name in names if name.isdecimal())
+        steps = self.begun_steps()
         finished = read_ahead(lambda step: (self.path(step) / COMMIT_FILE).exists(), steps)
         return list(itertools.compress(steps, finished))
 
@@ -77,6 +81,8 @@ class CheckpointStore:
             yield
         except Exception as error:  # Orbax and TensorStore report damage in many ways.
             cause = str(error).strip().partition("\n")[0][:200]
+            if isinstance(error, MemoryError | PermissionError) or cause.startswith(_NOT_DAMAGE):
+                raise
             raise DamagedCheckpoint(
                 f"Cannot read the checkpoint {self.path(step)}: {cause}"
             ) from error

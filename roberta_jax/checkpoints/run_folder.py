@@ -71,7 +71,7 @@ class RunFolder:
         if not (started := self.started_run()):
             return
         given = _as_stored(identity)
-        if differences := _differences({key: started.identity.get(key) for key in given}, given):
+        if differences := _differences(started.identity, given):
             listed = "".join(
                 f"\n  {key}: {old} there, {new} now" for key, (old, new) in differences.items()
             )
@@ -122,7 +122,7 @@ def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """A key that an earlier release did not have is no difference."""
+    """A key that only one side has, such as one added by a later release, is no difference."""
     return {key: [old[key], new[key]] for key in new if key in old and old[key] != new[key]}
 
 

@@ -12,6 +12,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.roberta import roberta
 from roberta_jax.model.spec import Architecture, Compute, Head
+from roberta_jax.storage import Path
 from roberta_jax.text.tokenizer import Tokenizer
 
 
@@ -27,6 +28,7 @@ class StoredModel:
     config: dict[str, Any]
     # Fingerprints of its training data.
     trained_on: tuple[str, ...] = ()
+    run_folder: Path | None = None
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:

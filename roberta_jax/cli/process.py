@@ -9,6 +9,8 @@ import sys
 from typing import Any, NoReturn
 
 from roberta_jax.errors import Preempted
+from roberta_jax.training.cluster_environment import describes_cluster
+from roberta_jax.training.signals import note_sigterm
 
 _QUIET = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -53,12 +55,12 @@ def keep_freed_memory() -> None:
 
 
 def stop_on_sigterm() -> None:
-    """Outside the training loop, which has its own handler, there is nothing to save."""
+    """Before the training loop there is nothing to save, but a cluster has to stop together."""
 
     def stop(*_: Any) -> NoReturn:
         raise Preempted("Stopped on request; the same command resumes.")
 
-    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGTERM, note_sigterm if describes_cluster(os.environ) else stop)
 
 
 def speaks_for_the_job() -> bool:

@@ -32,7 +32,7 @@ from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
 from roberta_jax.storage import Path, read_json, write_json, write_whole
-from roberta_jax.text.documents import DOCUMENT_END
+from roberta_jax.text.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
@@ -86,6 +86,8 @@ def _write_shards(text: RawText, tokenizer: Tokenizer, folder: Path) -> list[int
             shard_tokens.append(summary["tokens"])
             done += summary["characters"]
             report(done, "characters")
+    if done != characters:
+        raise InputError(f"{', '.join(text.sources)} changed while it was being read.")
     return shard_tokens
 
 
@@ -121,7 +123,13 @@ def _write_shard(lines: list[str], folder: Path, shard: int, tokenizer: str) -> 
 def _finish(folder: Path, text: RawText, tokenizer: Tokenizer, shard_tokens: list[int]) -> None:
     """Set the validation text aside and count tokens. The manifest comes last."""
     dtype = token_type(tokenizer.vocab_size)
-    holdout = choose_holdout(shard_tokens, lambda shard: Sentences.read(shard_path(folder, shard)))
+    with progress("Choosing validation text", len(shard_tokens)) as report:
+
+        def read_sentences(shard: int) -> Sentences:
+            report(shard, "shards")
+            return Sentences.read(shard_path(folder, shard))
+
+        holdout = choose_holdout(shard_tokens, read_sentences)
     counts = np.zeros(tokenizer.vocab_size, np.int64)
     held_out, documents = [], 0
     with progress("Counting tokens", len(shard_tokens)) as report:
@@ -147,6 +155,7 @@ def _finish(folder: Path, text: RawText, tokenizer: Tokenizer, shard_tokens: lis
     manifest = Manifest(
         text=text.survey.digest,
         tokenizer=tokenizer.fingerprint,
+        reading={key: getattr(text.reading, key) for key in READING_KEYS},
         token_type=dtype.str,
         shard_tokens=shard_tokens,
         documents=documents,
@@ -173,7 +182,7 @@ def describe_corpus(corpus: PreparedCorpus) -> None:
     if not manifest.validation_is_whole_documents:
         logger.warning(
             "Too few documents to hold out whole ones, so validation is a run of lines. If each "
-            "line is a document, set data.documents=line."
+            "line is a document, prepare it with data.documents=line."
         )
     if manifest.unknown_tokens:
         share = manifest.unknown_tokens / tokens

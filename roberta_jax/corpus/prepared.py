@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ MANIFEST = "corpus.json"
 class Manifest:
     text: str  # A digest of the lines and document ends.
     tokenizer: str  # Its fingerprint.
+    reading: dict[str, Any]  # The `data.*` keys with which the text was read.
     token_type: str
     shard_tokens: list[int]
     documents: int
@@ -79,6 +81,11 @@ class PreparedCorpus:
         held_out = self._array("held_out.npy")
         paths = (shard_path(self.folder, n) for n in range(len(self.manifest.shard_tokens)))
         for shard, sentences in enumerate(read_ahead(Sentences.read, paths)):
+            if (
+                sentences.ends[-1:].sum() + sentences.gaps[-1:].sum()
+                != self.manifest.shard_tokens[shard]
+            ):
+                raise InputError(f"Shard {shard} of {self.folder} is cut short. Copy it again.")
             kept = np.ones(len(sentences), bool)
             for run in held_out[held_out["shard"] == shard]:
                 kept[run["first"] : run["stop"]] = False

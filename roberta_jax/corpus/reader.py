@@ -13,7 +13,8 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, in_bucket, read_json, read_range
 
 CONCURRENT_BUCKET_READS = 64
-MAPPED_SHARDS = 256
+# For all corpora together: each mapped file holds a descriptor.
+MAPPED_FILES = 128
 
 # Rows' text without <s> and </s>, padded with anything, and their lengths.
 Texts = tuple[NDArray[np.integer], NDArray[np.int64]]
@@ -34,7 +35,6 @@ class RowReader:
             raise InputError(f"{index} is cut short. Delete its folder and it will be rebuilt.")
         self._corpus, self._index, self._room = corpus, index, room
         self._remote = in_bucket(index) or in_bucket(corpus.folder)
-        self._mapped = functools.lru_cache(MAPPED_SHARDS)(self._map)
         self._block = functools.lru_cache(2 * LANES)(self._read_block)
 
     def read(self, numbers: NDArray[np.int64]) -> Texts:
@@ -48,20 +48,15 @@ class RowReader:
                 block, row = divmod(number, BLOCK_ROWS)
                 texts[at], lengths[at] = (part[row] for part in blocks[block])
             return texts, lengths
-        rows = self._mapped(None)[numbers]
+        rows = _mapped(self._index, ROW, self)[numbers]
         for shard in np.unique(rows["shard"]).tolist():
             here = rows["shard"] == shard
-            texts[here], lengths[here] = gather(self._mapped(shard), rows[here], self._room)
+            tokens = _mapped(self._tokens_path(shard), self._corpus.token_type, self)
+            texts[here], lengths[here] = gather(tokens, rows[here], self._room)
         return texts, lengths
 
     def _tokens_path(self, shard: int) -> Path:
         return shard_path(self._corpus.folder, shard).with_suffix(".tokens")
-
-    def _map(self, shard: int | None) -> NDArray:
-        """None stands for the index."""
-        if shard is None:
-            return np.asarray(np.memmap(str(self._index), ROW, "r"))
-        return np.asarray(np.memmap(str(self._tokens_path(shard)), self._corpus.token_type, "r"))
 
     def _read_block(self, block: int) -> Texts:
         first, stop = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, self.rows)
@@ -75,6 +70,12 @@ class RowReader:
             parts.append(gather(tokens, here, self._room))
         texts, lengths = zip(*parts, strict=True)
         return np.concatenate(texts), np.concatenate(lengths)
+
+
+@functools.lru_cache(MAPPED_FILES)
+def _mapped(path: Path, dtype: np.dtype, reader: RowReader) -> NDArray:
+    """Keyed by reader too, because a later run may find other content at the same path."""
+    return np.asarray(np.memmap(str(path), dtype, "r"))
 
 
 def _read_items(path: Path, dtype: np.dtype, first: int, stop: int) -> NDArray:

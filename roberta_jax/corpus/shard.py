@@ -47,7 +47,8 @@ class Sentences:
 
     @classmethod
     def read(cls, shard: Path) -> "Sentences":
-        stored = np.frombuffer(shard.with_suffix(".sentences").read_bytes(), SENTENCE)
+        content = shard.with_suffix(".sentences").read_bytes()
+        stored = np.frombuffer(content, SENTENCE, count=len(content) // SENTENCE.itemsize)
         ends = stored["end"].astype(np.int64)
         return cls(np.r_[0, ends + stored["gap"]][:-1], ends, stored["gap"])
 

@@ -14,6 +14,7 @@ from roberta_jax.text.tables import TABLE_TYPES, read_table
 logger = logging.getLogger(__name__)
 
 DOCUMENT_END = ""
+READING_KEYS = ("text_columns", "documents", "join_lines")
 DOCUMENT_RULES = ("blank-line", "line", "file")
 # Keeps memory bounded when a file has no blank line to end a paragraph.
 MAX_JOINED_LINES = 10_000

@@ -6,6 +6,7 @@ import glob
 import gzip
 import io
 import itertools
+import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,8 @@ def find_files(sources: Sequence[PathLike]) -> list[Path]:
         found = [file for match in matches for file in _files_under(match)]
         if not found:
             raise InputError(f"{source} holds no files.")
+        if pipe := next((x for x in found if not in_bucket(x) and not os.path.isfile(x)), None):
+            raise InputError(f"{pipe} is not a regular file; a corpus is read more than once.")
         files += found
     return list(dict.fromkeys(files))
 

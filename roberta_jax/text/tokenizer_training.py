@@ -12,6 +12,7 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from roberta_jax.errors import InputError
+from roberta_jax.progress import progress
 from roberta_jax.text.documents import pieces
 from roberta_jax.text.tokenizer import MASK, SPECIAL_TOKENS, UNK, Tokenizer
 from roberta_jax.text.tokenizer_formats import byte_level_bpe, unigram, with_roberta_framing
@@ -53,14 +54,18 @@ def sample(lines: Iterable[str], characters: int, seed: int) -> list[str]:
     generator = random.Random(seed)
     kept: list[tuple[float, str]] = []
     size, lowest_rank = 0, 0.0
-    for line in filter(None, lines):
-        for piece in pieces(line, PIECE_CHARACTERS):
+    with progress("Sampling", total=None) as report:
+        for number, piece in enumerate(
+            x for line in lines if line for x in pieces(line, PIECE_CHARACTERS)
+        ):
             if (rank := generator.random()) > lowest_rank:
                 heapq.heappush(kept, (rank, piece))
                 size += len(piece)
             while size > characters:
                 lowest_rank, dropped = heapq.heappop(kept)
                 size -= len(dropped)
+            if number % 1000 == 0:
+                report(number, "pieces of text")
     return [piece for _, piece in kept]
 
 

@@ -2,13 +2,12 @@
 
 import concurrent.futures
 import contextlib
-import ipaddress
 import json
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,13 +15,13 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from roberta_jax import progress
-from roberta_jax.errors import InputError, RunError
+from roberta_jax.errors import InputError, Preempted, RunError
+from roberta_jax.training.cluster_environment import LAUNCHER_VARIABLE, VARIABLES, cluster_settings
 from roberta_jax.training.hardware import is_out_of_memory
+from roberta_jax.training.signals import was_terminated
 
 logger = logging.getLogger(__name__)
 
-VARIABLES = ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
-LAUNCHER_VARIABLE = "ROBERTA_JAX_CLUSTER"
 WAIT_VARIABLE = "ROBERTA_JAX_WAIT_SECONDS"
 DEFAULT_WAIT_SECONDS = 1800
 # Say what is awaited before JAX, which ends the job after 100 s without a host's heartbeat.
@@ -42,36 +41,6 @@ def join_cluster() -> None:
     with _watched("every process to join the cluster"):
         jax.distributed.initialize(**settings, initialization_timeout=wait_seconds() + 30)
         jax.devices()
-
-
-def cluster_settings(environment: Mapping[str, str]) -> dict[str, Any] | None:
-    missing = [name for name in VARIABLES if not environment.get(name)]
-    if len(missing) == len(VARIABLES):
-        launcher = environment.get(LAUNCHER_VARIABLE)
-        if launcher not in (None, "", "tpu"):
-            raise InputError(f"{LAUNCHER_VARIABLE} is {launcher!r}; its only value is 'tpu'.")
-        return {} if launcher else None
-    if missing:
-        raise InputError(f"To join a cluster, also set {' and '.join(missing)}.")
-    address, count, index = (environment[name] for name in VARIABLES)
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal()):
-        raise InputError(f"{VARIABLES[0]} is {address!r}; it should be HOST:PORT.")
-    if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
-        raise InputError(f"{VARIABLES[2]}={index} must be a number below {VARIABLES[1]}={count}.")
-    return {
-        "coordinator_address": address,
-        "coordinator_bind_address": address if _is_loopback(host) else None,
-        "num_processes": int(count),
-        "process_id": int(index),
-        "cluster_detection_method": "deactivate",
-    }
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    return host == "localhost"
 
 
 def _refuse_to_work_alone() -> None:
@@ -160,6 +129,8 @@ def on_leader(what: str, work: Callable[[], Any]) -> Any:
             message = _status(future, what, started)
         with waiting_for(f"process 0 to finish {what}"):
             message = _broadcast(message)
+            if multihost_utils.process_allgather(np.int32(was_terminated())).any():
+                raise Preempted(f"Stopped while {what}; the same command resumes.")
         if message is None:
             continue
         if "result" in message:

@@ -17,7 +17,7 @@ from roberta_jax.training.cluster import is_leader, waiting_for
 from roberta_jax.training.logs import open_log
 from roberta_jax.training.saving import Progress, Saver, is_finite
 from roberta_jax.training.sharding import Batch
-from roberta_jax.training.signals import Signal, Signals
+from roberta_jax.training.signals import Signal, Signals, deferring_sigterm
 from roberta_jax.training.step import State, Trainer
 from roberta_jax.training.task import Task
 
@@ -51,7 +51,7 @@ class Loop:
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
         self._at, self._on_best = at, on_best
-        self._saver = Saver(run.checkpoints, intervals.keep_last, intervals.keep_every, at.step)
+        self._saver = Saver(run.checkpoints, intervals.keep_last, at.step)
         self._signals = Signals(intervals.checkpoint_minutes)
         self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
         self._restart_speedometer()
@@ -59,7 +59,7 @@ class Loop:
     def train(self, state: State) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._signals.catching_sigterm())
+            stack.enter_context(deferring_sigterm())
             if self._log:
                 stack.callback(self._log.close)
             report = stack.enter_context(progress("Training", steps, at.step))
@@ -86,20 +86,16 @@ class Loop:
             if jax.process_count() == 1:
                 signal = self._signals.current()
             evaluates = step == steps or _is_due(step, intervals.eval_every)
-            saves = (
-                step == steps
-                or signal != Signal.NONE
-                or any(
-                    _is_due(step, every)
-                    for every in (intervals.checkpoint_every, intervals.keep_every)
-                )
-            )
-            if not (evaluates or saves or step == first):
+            if _is_due(step, intervals.keep_every):
+                at.milestones.append(step)
+            if step in (steps, *at.milestones[-1:]) or _is_due(step, intervals.checkpoint_every):
+                signal = max(signal, Signal.SAVE)
+            if not (evaluates or signal or step == first):
                 continue
-            self._read(*unread.pop(), report)
+            signal = max(signal, self._read(*unread.pop(), report))
             if evaluates:
                 self._evaluate(state)
-            if saves or at.best_step == step:
+            if signal or at.best_step == step:
                 self._save(state)
             if signal == Signal.STOP and step < steps:
                 self._saver.wait()
@@ -131,6 +127,8 @@ class Loop:
         at, started = self._at, time.monotonic()
         self._check_finite(state)
         scores = self._task.evaluate(state.parameters)
+        if not scores.get("loss", 0) < DIVERGED_LOSS:
+            self._diverge(at.step, f"evaluation loss {scores['loss']:.4g}")
         at.evaluation = {"step": at.step} | {f"eval_{name}": x for name, x in scores.items()}
         self._write(at.evaluation)
         shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
@@ -154,12 +152,16 @@ class Loop:
         with waiting_for(f"step {self._at.step}"):
             finite = bool(is_finite(state))
         if not finite:
-            self._saver.wait()
             self._diverge(self._at.step, "the weights are no longer finite")
 
     def _diverge(self, step: int, evidence: str) -> NoReturn:
+        self._saver.wait()
         saved = self._run.checkpoints.steps()
         origin = f"the checkpoint of step {saved[-1]:,}" if saved else "the start"
+        if saved[-1:] == [step - 1]:
+            origin += (
+                f", after deleting {self._run.checkpoints.path(step - 1)} if it fails here again"
+            )
         raise RunError(
             f"Training diverged at step {step:,} ({evidence}). Run the same command with a lower "
             f"optimizer.learning_rate to go on from {origin}."

@@ -7,8 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from roberta_jax.checkpoints.orbax_store import CheckpointStore, CheckpointWriter, DamagedCheckpoint
+from roberta_jax.checkpoints.orbax_store import (
+    COMMIT_FILE,
+    CheckpointStore,
+    CheckpointWriter,
+    DamagedCheckpoint,
+)
 from roberta_jax.errors import InputError
+from roberta_jax.storage import in_bucket
 from roberta_jax.training.cluster import is_leader, on_leader, true_everywhere, waiting_for
 from roberta_jax.training.step import State
 
@@ -25,11 +31,13 @@ class Progress:
     evaluation: dict[str, Any] | None = None
     best_evaluation: dict[str, Any] | None = None
     best_step: int | None = None
+    # The steps that `keep_every` kept. They stay whatever that key later becomes.
+    milestones: list[int] = dataclasses.field(default_factory=list)
 
 
 def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | None:
     """Read the newest checkpoint that is whole."""
-    steps = on_leader("listing checkpoints", store.steps)
+    steps = on_leader("listing checkpoints", lambda: _resumable_steps(store))
     for step in reversed(steps):
         restored = None
         try:
@@ -47,6 +55,20 @@ def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | N
     return None
 
 
+def _resumable_steps(store: CheckpointStore) -> list[int]:
+    steps = store.steps()
+    unmarked = sorted(set(store.begun_steps()) - set(steps))
+    # An interrupted save leaves such a folder only in a bucket, and only one.
+    if not steps and len(unmarked) > in_bucket(store.folder):
+        raise InputError(
+            f"No checkpoint in {store.folder} has its {COMMIT_FILE}, as if it were a partial copy. "
+            "Copy it again, or delete that folder to train from the start."
+        )
+    for step in unmarked:
+        logger.warning(f"Ignoring {store.path(step)}, which is unfinished: no {COMMIT_FILE}.")
+    return steps
+
+
 @jax.jit
 def is_finite(state: State) -> jax.Array:
     return jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(state)]).all()
@@ -55,20 +77,19 @@ def is_finite(state: State) -> jax.Array:
 class Saver:
     """Old checkpoints go only once training has gone on well from a newer one."""
 
-    def __init__(self, store: CheckpointStore, keep_last: int, keep_every: int, step: int) -> None:
-        self._store, self._keep_last, self._keep_every = store, keep_last, keep_every
+    def __init__(self, store: CheckpointStore, keep_last: int, step: int) -> None:
+        self._store, self._keep_last = store, keep_last
         self._writer = CheckpointWriter(store)
-        self._saved_best: int | None = None
-        if is_leader():
-            # Anything after the step resumed from is damaged.
-            store.keep_only([saved for saved in store.steps() if saved <= step])
-            self._saved_best = store.read_progress(step)["best_step"] if step else None
+        self._protected: set[int | None] = set()
+        # The resume passed over these. They stay until training has caught up with them.
+        self._unreadable = {saved for saved in store.steps() if saved > step}
 
     def save(self, state: State, progress: Progress) -> None:
         self.finish()
         with waiting_for(f"every process to save step {progress.step}"):
             self._writer.save(progress.step, *state, dataclasses.asdict(progress))
-        self._saved_best = progress.best_step
+        self._protected = {progress.best_step, *progress.milestones}
+        self._unreadable.discard(progress.step)
 
     def check(self) -> None:
         self._writer.check()
@@ -80,13 +101,12 @@ class Saver:
     def finish(self) -> None:
         """Wait for the save in progress, then delete what is no longer kept."""
         self.wait()
-        if is_leader():
-            steps = self._store.steps()
-            milestones = [
-                step for step in steps if self._keep_every and not step % self._keep_every
-            ]
-            best = [self._saved_best] if self._saved_best else []
-            self._store.keep_only({*steps[-self._keep_last :], *milestones, *best})
+        if is_leader() and (newest := self._writer.last_step):
+            good = [step for step in self._store.steps() if step not in self._unreadable]
+            ahead = [step for step in self._unreadable if step > newest]
+            self._store.keep_only(
+                {*good[-self._keep_last :], *ahead, *filter(None, self._protected)}
+            )
         # Otherwise another host could begin the next save while the leader is still clearing.
         true_everywhere(True, "process 0 to delete old checkpoints")
 

@@ -7,6 +7,30 @@ import threading
 import time
 from collections.abc import Iterator
 
+_terminated = threading.Event()
+
+
+def note_sigterm(*_: object) -> None:
+    """A signal handler that leaves it to the run to stop, at a point all hosts agree on."""
+    _terminated.set()
+
+
+def was_terminated() -> bool:
+    return _terminated.is_set()
+
+
+@contextlib.contextmanager
+def deferring_sigterm() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, note_sigterm)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        _terminated.clear()
+
 
 class Signal(enum.IntEnum):
     """All hosts act on the largest that any of them raises."""
@@ -19,25 +43,13 @@ class Signal(enum.IntEnum):
 class Signals:
     def __init__(self, minutes_between_saves: float) -> None:
         self._interval = 60 * minutes_between_saves
-        self._terminated = False
         self.restart_clock()
 
     def restart_clock(self) -> None:
         self._saved_at = time.monotonic()
 
     def current(self) -> Signal:
-        if self._terminated:
+        if was_terminated():
             return Signal.STOP
         is_due = 0 < self._interval < time.monotonic() - self._saved_at
         return Signal.SAVE if is_due else Signal.NONE
-
-    @contextlib.contextmanager
-    def catching_sigterm(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, previous)

@@ -14,6 +14,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import as_path
 from roberta_jax.text.documents import Reading
 from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.workflows.settings import Overrides
 
 Source = RawText | PreparedCorpus
 
@@ -48,6 +49,20 @@ def open_sources(names: Sequence[str], data: ConfigDict, encoding: str) -> list[
         return [PreparedCorpus(as_path(x)) if x in prepared else RawText((x,), how) for x in names]
     raw = tuple(name for name in names if name not in prepared)
     return [*([RawText(raw, how)] if raw else []), *(PreparedCorpus(as_path(x)) for x in prepared)]
+
+
+def adopt_reading(sources: Sequence[Source], data: ConfigDict, overrides: Overrides | None) -> None:
+    """With no raw text to read, the reading keys are those that `prepare` used."""
+    prepared = [source for source in sources if isinstance(source, PreparedCorpus)]
+    if len(prepared) < len(sources):
+        return
+    for key, stored in prepared[0].manifest.reading.items():
+        value = tuple(stored) if isinstance(stored, list) else stored
+        if f"data.{key}" in (overrides or {}) and data[key] != value:
+            raise InputError(
+                f"data.{key} has no effect on a prepared corpus. Give it to `prepare`."
+            )
+        data[key] = value
 
 
 def text_digest(source: Source) -> str:

@@ -45,7 +45,7 @@ def evaluate(
         require_masked_lm(stored)
         if predictions:
             raise InputError("--predictions is for fine-tuning tasks; `predict` fills masks.")
-        return evaluate_mlm(stored, config, runtime, sources, split, encoding)
+        return evaluate_mlm(stored, config, runtime, sources, split, overrides, encoding)
     supervised = trained_task(config, stored, overrides)
     if len(sources) != 1:
         raise InputError("A fine-tuning task is scored on one --data at a time.")

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.corpus.prepare import prepare_corpus, shard_lines
-from roberta_jax.corpus.prepared import PreparedCorpus
+from roberta_jax.corpus.prepared import PreparedCorpus, is_prepared
 from roberta_jax.corpus.scored_rows import training_shards
 from roberta_jax.corpus.shard import tokenize_shard
 from roberta_jax.corpus.sources import RawText
@@ -19,6 +19,7 @@ from roberta_jax.storage import Path
 from roberta_jax.tasks.mlm import MaskedLMScorer
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.runtime import Runtime
+from roberta_jax.workflows.settings import Overrides
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +32,17 @@ def evaluate_mlm(
     runtime: Runtime,
     data: Sequence[str],
     split: str | None,
+    overrides: Overrides | None,
     encoding: str,
 ) -> dict[str, Any]:
     """Without a split: new raw text is scored whole, and anything else on its held-out part."""
     if split not in (None, *SPLITS):
         raise InputError(f"--split is {split!r}; for text, choose {', '.join(SPLITS)}.")
     sources = corpora.open_sources(data, config.data, encoding)
+    if len(data) > 1 and model.config.get("data.weights"):
+        # That run kept its sources apart, so it is apart that they can be recognised.
+        sources = [x for name in data for x in corpora.open_sources([name], config.data, encoding)]
+    corpora.adopt_reading(sources, config.data, overrides)
     is_training_text = any(corpora.text_digest(source) in model.trained_on for source in sources)
     if is_training_text and split != "validation":
         outcome = "so this score flatters it" if split else "so only its held-out part is scored"
@@ -53,7 +59,8 @@ def evaluate_mlm(
     if split == "all":
         if raw != sources:
             raise InputError("A prepared corpus has the splits validation and train.")
-        shards = (tokenize_shard(lines, model.tokenizer) for lines in shard_lines(raw[0].lines()))
+        chunks = (lines for text in raw for lines in shard_lines(text.lines()))
+        shards = (tokenize_shard(lines, model.tokenizer) for lines in chunks)
         return {"split": split, **score(parameters, shards, None)}
     with tempfile.TemporaryDirectory() as scratch:
         prepared = [_prepared(source, model, Path(scratch)) for source in sources]
@@ -67,6 +74,9 @@ def evaluate_mlm(
 
 def _prepared(source: corpora.Source, model: StoredModel, scratch: Path) -> PreparedCorpus:
     if isinstance(source, RawText):
-        return prepare_corpus(source, model.tokenizer, scratch)
+        name = corpora.prepared_name(source, model.tokenizer)
+        if model.run_folder and is_prepared(own := model.run_folder / "prepared" / name):
+            return PreparedCorpus(own)
+        return prepare_corpus(source, model.tokenizer, scratch / name)
     corpora.check_tokenizer(source, model.tokenizer)
     return source

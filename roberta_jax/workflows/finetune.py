@@ -5,7 +5,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.run_folder import RunRecord
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, write_whole
@@ -14,7 +13,6 @@ from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
 from roberta_jax.tasks.supervised import Supervised, json_lines
 from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.workflows import training_run
-from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
@@ -24,6 +22,7 @@ from roberta_jax.workflows.settings import (
     resolve_config,
 )
 from roberta_jax.workflows.task_catalogue import make_task, read_examples
+from roberta_jax.workflows.workdir import claimed, open_workdir, starting_model
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +46,8 @@ def finetune(
     if settings.task == "mlm":
         raise InputError(f"{config} is a pretraining config; use it with `pretrain`.")
     augmentation = Augmentation(**settings.augment, seed=settings.seed)
-    run = training_run.open_workdir(workdir)
-    start = open_model(init)
+    run = open_workdir(workdir)
+    start, start_fingerprint = starting_model(run, init)
     if "data.max_length" not in (overrides or {}):
         settings.data.max_length = min(settings.data.max_length, start.architecture.max_length)
     task = make_task(settings, start.tokenizer)
@@ -65,7 +64,7 @@ def finetune(
     settings.data.update(task.settled_keys)
     runtime = make_runtime(settings, start.architecture, task.head, training=True)
     identity = _identity(settings) | {
-        "init": start.fingerprint,
+        "init": start_fingerprint,
         "tokenizer": start.tokenizer.fingerprint,
         "data": [task.digest(given)],
         "dev": task.digest(dev_examples),
@@ -90,10 +89,10 @@ def finetune(
         runtime,
         finetuning,
         examples=len(training_set),
-        pretrained=reused_parameters(start, task.head, settings.task),
+        start=start,
         on_best=store_dev_results,
     )
-    with training_run.claimed(run, identity):
+    with claimed(run, identity, settings):
         return {"workdir": str(run.path), **(training_run.train(run, job).best_evaluation or {})}
 
 

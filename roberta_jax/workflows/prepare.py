@@ -12,11 +12,11 @@ from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.sources import RawText, as_sources
 from roberta_jax.corpus.stream import Stream
 from roberta_jax.storage import PathLike, as_path
+from roberta_jax.text.documents import READING_KEYS
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.settings import Overrides, only_keys, resolve_config
 
-_KEYS = ("text_columns", "documents", "join_lines", "format", "max_length")
-_PREVIEW_KEYS = ("mask_rate", "whole_word")
+_KEYS = (*READING_KEYS, "format", "max_length", "mask_rate", "whole_word")
 
 
 def prepare(
@@ -30,7 +30,7 @@ def prepare(
 ) -> dict[str, Any]:
     """Write a prepared corpus to `out`, and return its size and its first `show` masked rows."""
     data = resolve_config("pretrain:base", overrides).data
-    only_keys(overrides, [f"data.{key}" for key in (*_KEYS, *_PREVIEW_KEYS)], "prepare")
+    only_keys(overrides, [f"data.{key}" for key in _KEYS], "prepare")
     row_format, folder = corpora.row_format(data), as_path(out)
     masker = corpora.masker(data, open_tokenizer(tokenizer))
     raw = RawText(as_sources(text), corpora.reading(data, encoding))

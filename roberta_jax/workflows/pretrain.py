@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from roberta_jax.checkpoints.locate import open_model, open_tokenizer
+from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.corpus.order import LANES, Order
@@ -26,7 +26,6 @@ from roberta_jax.text.tokenizer_formats import read_tokenizer
 from roberta_jax.text.tokenizer_training import train_tokenizer
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows import corpora, training_run
-from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import Runtime, make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
@@ -35,6 +34,7 @@ from roberta_jax.workflows.settings import (
     only_keys,
     resolve_config,
 )
+from roberta_jax.workflows.workdir import claimed, open_workdir, starting_model
 
 logger = logging.getLogger(__name__)
 
@@ -61,9 +61,10 @@ def pretrain(
     settings, names = resolve_config(config, overrides), as_sources(data)
     if settings.task != "mlm":
         raise InputError(f"{config} is a fine-tuning config; use it with `finetune`.")
-    run = training_run.open_workdir(workdir)
-    start = open_model(init) if init else None
+    run = open_workdir(workdir)
+    start, start_fingerprint = starting_model(run, init) if init else (None, None)
     sources = corpora.open_sources(names, settings.data, encoding)
+    corpora.adopt_reading(sources, settings.data, overrides)
     given = _given_tokenizer(tokenizer, start, sources)
     _check_settings(settings, overrides or {}, start, given)
     for source in sources:
@@ -72,17 +73,19 @@ def pretrain(
     architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
     make_runtime(settings, architecture, MLM, training=True)  # Refuses a bad length or mesh now.
     weights = corpora.mixing_weights(settings.data, len(names))
+    own_tokenizer = {f"tokenizer.{key}": value for key, value in settings.tokenizer.items()}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **{f"model.{key}": getattr(architecture, key) for key in SIZE_KEYS},
-        "init": start.fingerprint if start else None,
-        "tokenizer": given.fingerprint if given else settings.tokenizer.to_dict(),
+        "init": start_fingerprint,
+        **({"tokenizer": given.fingerprint} if given else own_tokenizer),
         "data": on_leader("reading the data", lambda: list(map(corpora.text_digest, sources))),
         "data.weights": weights,
     }
-    with training_run.claimed(run, identity):
+    with claimed(run, identity, settings):
         found = on_leader("preparing the data", lambda: _prepare(run, settings, sources, given))
         prepared = [(PreparedCorpus(as_path(corpus)), as_path(index)) for corpus, index in found]
         vocabulary = given or read_tokenizer(prepared[0][0].folder)
+        identity = dict.fromkeys(own_tokenizer) | identity | {"tokenizer": vocabulary.fingerprint}
         if not start:
             architecture = dataclasses.replace(architecture, vocab_size=vocabulary.vocab_size)
         runtime = make_runtime(settings, architecture, MLM, training=True)
@@ -95,7 +98,7 @@ def pretrain(
             runtime,
             task,
             examples=sum(reader.rows for reader in task.stream.readers),
-            pretrained=reused_parameters(start, MLM, "mlm") if start else {},
+            start=start,
         )
         return {"workdir": str(run.path), **(training_run.train(run, job).evaluation or {})}
 

@@ -1,51 +1,33 @@
-"""What pretraining and fine-tuning do alike: claim the workdir, then start or resume the run."""
+"""What pretraining and fine-tuning do alike: start or resume the run."""
 
 import contextlib
 import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
+from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.training.batch_shape import Shape
-from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.training.cluster import (
+    on_leader,
+)
 from roberta_jax.training.hardware import is_out_of_memory
 from roberta_jax.training.loop import Intervals, Loop
 from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.saving import Progress, restore
 from roberta_jax.training.step import Trainer
 from roberta_jax.training.task import Objective, Task
+from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import Runtime
 
 logger = logging.getLogger(__name__)
-
-
-def open_workdir(workdir: PathLike) -> RunFolder:
-    join_cluster()
-    run = RunFolder(as_path(workdir))
-    if run.path.exists() and not run.path.is_dir():
-        raise InputError(f"--workdir {workdir} is a file; give a folder.")
-    return run
-
-
-@contextlib.contextmanager
-def claimed(run: RunFolder, identity: dict[str, Any]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-
-        def claim() -> None:
-            run.check_identity(identity)
-            stack.enter_context(run.locked())
-
-        on_leader("opening the workdir", claim)
-        yield
 
 
 def count_steps(config: ConfigDict, examples: int) -> int:
@@ -86,7 +68,7 @@ class Job:
     runtime: Runtime
     task: Task
     examples: int  # In one pass over the data.
-    pretrained: Parameters
+    start: StoredModel | None
     on_best: Callable[[], None] | None = None
 
 
@@ -103,7 +85,7 @@ def train(run: RunFolder, job: Job) -> Progress:
         values["eval_every"] = math.ceil(job.examples / settings.batch_size)
     with explaining_out_of_memory():
         restored = restore(run.checkpoints, trainer.state_shapes)
-        state, at = restored or (trainer.initial_state(job.pretrained), Progress())
+        state, at = restored or (trainer.initial_state(_pretrained(job)), Progress())
         del restored
         if at.step > steps:
             raise InputError(
@@ -115,6 +97,10 @@ def train(run: RunFolder, job: Job) -> Progress:
             )
         on_leader("recording the run", lambda: run.register(job.record, job.tokenizer, at.step))
         return Loop(trainer, job.task, run, Intervals(**values), at, job.on_best).train(state)
+
+
+def _pretrained(job: Job) -> Parameters:
+    return reused_parameters(job.start, job.record.head, job.config.task) if job.start else {}
 
 
 @contextlib.contextmanager

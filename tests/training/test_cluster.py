@@ -7,7 +7,8 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
-from roberta_jax.training.cluster import cluster_settings, join_cluster
+from roberta_jax.training.cluster import join_cluster
+from roberta_jax.training.cluster_environment import cluster_settings
 from tests import support
 from tests.support import saved_steps
 
@@ -110,6 +111,29 @@ def test_fine_tuning_and_evaluation_on_several_hosts(torch_folder, tmp_path):
     hosts = support.start_cluster("evaluate", together, "--data", dev, processes=2, devices=2)
     printed = [json.loads(result) for result, _ in support.finish(*hosts) if result]
     assert printed == [roberta_jax.evaluate(alone, dev)]
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("moment", ["starting", "saving every step"])
+def test_sigterm_is_obeyed_at_any_moment(prepared, tmp_path, moment):
+    settings = SETTINGS | {"train.steps": 500, "train.checkpoint_every": 1}
+    hosts = support.start_cluster(*pretrain_words(prepared, tmp_path, settings), processes=2)
+    if moment == "starting":
+        support.wait_until((tmp_path / ".lock").exists, *hosts)
+    else:
+        support.wait_until(lambda: support.logged_rows(tmp_path), *hosts)
+    hosts[1].terminate()
+    support.finish(*hosts, status=75)
+
+
+@pytest.mark.acceptance
+def test_hosts_must_share_their_settings(prepared, tmp_path):
+    words = pretrain_words(prepared, tmp_path, SETTINGS)
+    cluster = support.cluster_environments(2)
+    hosts = [
+        support.start(*words, f"--config.seed={n}", environment=x) for n, x in enumerate(cluster)
+    ]
+    assert all("same settings" in log for _, log in support.finish(*hosts, status=2))
 
 
 def test_every_host_reports_the_leaders_bad_input(tmp_path):

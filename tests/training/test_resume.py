@@ -99,6 +99,40 @@ def test_a_bad_newest_checkpoint_falls_back(pretrain, unbroken, tmp_path, caplog
     assert_same_run(run, unbroken)
 
 
+def test_checkpoints_that_cannot_be_used_are_not_deleted(
+    pretrain, unbroken, tmp_path, before_update
+):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    (run / "checkpoints" / "40" / "progress" / "metadata").write_text("cut")
+    before_update[36] = terminate
+    with pytest.raises(Preempted):
+        pretrain(run)
+    assert saved_steps(run) == [35, 37, 40]
+    for marker in run.glob("checkpoints/*/commit_success.txt"):
+        marker.unlink()
+    before = support.contents(run)
+    with pytest.raises(InputError, match="partial copy"):
+        pretrain(run)
+    assert support.contents(run) == before
+
+
+def test_a_run_outlives_its_init_and_its_raw_text(torch_folder, text_file, tmp_path):
+    init, run = shutil.copytree(torch_folder, tmp_path / "init"), tmp_path / "run"
+    settings = support.EXACT | {"train.steps": 1, "train.batch_size": 16, "data.max_length": 32}
+    roberta_jax.pretrain("pretrain:continue", text_file, run, init=init, overrides=settings)
+    shutil.rmtree(init)
+    (corpus,) = (path.parent for path in run.glob("prepared/*/corpus.json"))
+    settings |= {"train.steps": 2}
+    assert (
+        roberta_jax.pretrain("pretrain:continue", corpus, run, init=init, overrides=settings)[
+            "step"
+        ]
+        == 2
+    )
+    with pytest.raises(InputError, match="init: "):
+        roberta_jax.pretrain("pretrain:continue", corpus, run, init=f"{run}@2", overrides=settings)
+
+
 def test_a_finished_run_is_left_as_it_is(pretrain, unbroken):
     before = support.contents(unbroken)
     assert pretrain(unbroken)["eval_loss"] == support.logged(unbroken, "eval_loss")[-1]
@@ -174,6 +208,8 @@ def test_retention_and_saves_by_the_clock(pretrain, unbroken, tmp_path):
     every_step = {"train.checkpoint_minutes": 1e-9, "train.checkpoint_every": 0, "train.steps": 10}
     pretrain(tmp_path, every_step | {"train.keep_last": 3, "train.keep_every": 3})
     assert saved_steps(tmp_path) == [3, 6, 8, 9, 10]
+    pretrain(tmp_path, {"train.steps": 11, "train.keep_last": 1})
+    assert saved_steps(tmp_path) == [3, 6, 9, 11]
 
 
 def test_a_bfloat16_run_stores_float32(pretrain, tmp_path):

@@ -1,0 +1,79 @@
+"""Before a run starts: is this workdir free for it, and does every host see it?"""
+
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.run_folder import RunFolder
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
+from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.training.cluster import (
+    is_leader,
+    join_cluster,
+    on_leader,
+    true_everywhere,
+    wait_seconds,
+)
+from roberta_jax.workflows.settings import flatten
+
+# NFS may hide a new file from other hosts for up to a minute.
+SHARED_DISK_SECONDS = 70
+
+
+def open_workdir(workdir: PathLike) -> RunFolder:
+    join_cluster()
+    run = RunFolder(as_path(workdir))
+    if run.path.exists() and not run.path.is_dir():
+        raise InputError(f"--workdir {workdir} is a file; give a folder.")
+    return run
+
+
+def starting_model(run: RunFolder, init: PathLike) -> tuple[StoredModel, str]:
+    """`--init` and its fingerprint. Once there is a checkpoint the run stands in for it, so that
+    it may since have moved or trained on."""
+    started = run.started_run()
+    if started and started.sources["init"] == str(init) and run.checkpoints.steps():
+        return open_model(run.path), started.identity["init"]
+    model = open_model(init)
+    return model, model.fingerprint
+
+
+@contextlib.contextmanager
+def claimed(run: RunFolder, identity: dict[str, Any], config: ConfigDict) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> None:
+            run.check_identity(identity)
+            stack.enter_context(run.locked())
+
+        on_leader("opening the workdir", claim)
+        if jax.process_count() > 1:
+            _check_hosts_agree(run, json.dumps([identity, flatten(config)]))
+        yield
+
+
+def _check_hosts_agree(run: RunFolder, settings: str) -> None:
+    def leave_note() -> list[str]:
+        name = f".hosts-{uuid.uuid4().hex}"
+        write_whole(run.path / name, "")
+        return [name, settings]
+
+    name, leaders = on_leader("checking the hosts", leave_note)
+    deadline = time.monotonic() + min(SHARED_DISK_SECONDS, wait_seconds() / 2)
+    while not (run.path / name).exists() and time.monotonic() < deadline:
+        time.sleep(1)
+    is_shared = true_everywhere((run.path / name).exists(), "every process to see the workdir")
+    if is_leader():
+        (run.path / name).unlink()
+    if not is_shared:
+        raise InputError(f"Not every host sees {run.path}. Use a shared file system or a bucket.")
+    if not true_everywhere(settings == leaders, "every process to compare its settings"):
+        raise InputError("Not every host has the same settings and data. Give all one command.")
