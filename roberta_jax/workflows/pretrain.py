@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.locate import open_tokenizer
@@ -19,7 +20,7 @@ from roberta_jax.corpus.sources import RawText, as_sources
 from roberta_jax.corpus.stream import Stream
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
-from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.storage import Path, PathLike, as_path, in_bucket
 from roberta_jax.tasks.mlm import MaskedLMScorer, Pretraining, check_words_exist
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
@@ -203,6 +204,13 @@ def _make_task(
         logger.warning(
             f"Each batch of {batch_size} needs {filler} filler rows ({waste:.0%} waste)."
         )
+    keeps_lanes = LANES % batch_size == 0
+    if (
+        jax.process_count() > 1
+        and not keeps_lanes
+        and any(in_bucket(x.folder) for x, _ in prepared)
+    ):
+        logger.warning(f"A batch size that divides {LANES} would need far fewer bucket reads.")
     seen = training_run.count_steps(settings, sum(rows)) * batch_size
     for (corpus, _), count, lanes in zip(prepared, rows, order.lanes, strict=True):
         share = f", {lanes / LANES:.1%} of the stream, {seen * lanes / LANES / count:,.2f} passes"

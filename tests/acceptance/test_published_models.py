@@ -93,8 +93,25 @@ def test_mnli_labels_are_pytorchs(data):
     assert len(ours) == 1000 and same >= 998
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_defaults_beat_the_majority_on_an_easy_task(tmp_path, seed):
+    words = {"good": ("wonderful", "excellent"), "bad": ("terrible", "awful")}
+    rows = [
+        {"text": f"The {thing} is {word}.", "label": label}
+        for label, pair in words.items()
+        for word in pair
+        for thing in (*support.WHO, *support.WHAT, "film", "soup", "hotel", "trip")
+    ]
+    path = support.write_json_lines(tmp_path / "easy.jsonl", rows)
+    settings = {"seed": seed, "train.eval_every": 0, "train.log_every": 0}
+    result = roberta_jax.finetune(
+        "classify", path, "distilbert/distilroberta-base", tmp_path / "run", overrides=settings
+    )
+    assert result["eval_accuracy"] > result["eval_majority_baseline"] == 0.5
+
+
 def test_a_published_squad_model_with_only_vocab_and_merges(data, tmp_path):
-    """The whole dev set takes half an hour on two cores; docs/verification.md has that run."""
+    """One article; docs/verification.md has a run on the whole dev set."""
     articles = json.loads((data / "squad" / "dev-v2.0.rebuilt.json").read_text())["data"][:1]
     (tmp_path / "dev.json").write_text(json.dumps({"data": articles}))
     scores = roberta_jax.evaluate("deepset/roberta-base-squad2", tmp_path / "dev.json")
