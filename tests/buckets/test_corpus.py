@@ -23,7 +23,9 @@ POD_SHARDS, POD_ROWS, POD_BATCH, POD_HOSTS, POD_ROWS_PER_SECOND = 10_000, 80_000
 
 
 def describe(folder, shard_tokens):
-    write_manifest(Path(folder), Manifest("text", "tokenizer", {}, "<u2", shard_tokens, 1, 0, 0, True))
+    write_manifest(
+        Path(folder), Manifest("text", "tokenizer", {}, "<u2", shard_tokens, 1, 0, 0, True)
+    )
     np.save(folder / "held_out.npy", np.empty(0, RUN))
 
 
