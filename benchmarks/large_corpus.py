@@ -3,6 +3,7 @@
 import argparse
 import json
 import pathlib
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from roberta_jax.corpus.tensorflow import import_tensorflow
 from roberta_jax.storage import Path
 
 BATCH_SIZE, LENGTH, STEPS = 8192, 512, 5
+BATCH_LINES = 2000
 
 
 def prepare(text: pathlib.Path, tokenizer: str, out: Path) -> dict[str, float]:
@@ -41,6 +43,18 @@ def prepare(text: pathlib.Path, tokenizer: str, out: Path) -> dict[str, float]:
         "prepare_peak_mib": peak / 2**20,
         **{name: summary[name] for name in ("tokens", "rows")},
     }
+
+
+def bare_tokenizer_speed(lines: list[str], tokenizer: str) -> float:
+    """Bytes/s of `encode_batch` with offsets and nothing else, on all cores."""
+    encode = open_tokenizer(tokenizer).encode_with_offsets
+    size, rates = sum(len(line.encode()) + 1 for line in lines), []
+    for _ in range(3):
+        started = time.perf_counter()
+        for first in range(0, len(lines), BATCH_LINES):
+            encode(lines[first : first + BATCH_LINES])
+        rates.append(size / (time.perf_counter() - started))
+    return statistics.median(rates)
 
 
 def stream(folder: Path) -> dict[str, float]:
@@ -68,13 +82,17 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--tokenizer", default="FacebookAI/roberta-base")
     given = parser.parse_args()
-    content = "".join(f"{line}\n" for line in RawText((given.text,)).lines()).encode()
+    lines = list(RawText((given.text,)).lines())
+    content = "".join(f"{line}\n" for line in lines).encode()
     for megabytes in given.megabytes:
         with tempfile.TemporaryDirectory() as scratch:
             text, out = pathlib.Path(scratch, "text.txt"), Path(scratch, "corpus")
             with text.open("wb") as file:
                 file.writelines([content] * max(1, round(megabytes * 1e6 / len(content))))
-            figures = {"text_bytes": text.stat().st_size, **prepare(text, given.tokenizer, out)}
+            size, bare = text.stat().st_size, bare_tokenizer_speed(lines, given.tokenizer)
+            figures = {"text_bytes": size, **prepare(text, given.tokenizer, out)}
+            figures["bare_bytes_per_second"] = bare
+            figures["ratio_to_bare"] = size / figures["prepare_seconds"] / bare
             print(json.dumps({name: round(x, 2) for name, x in (figures | stream(out)).items()}))
 
 

@@ -21,6 +21,7 @@ def common_config(task: str) -> ConfigDict:
                 "checkpoint_minutes": 15.0,
                 "keep_last": 2,
                 "keep_every": 0,
+                "profile_steps": (),
             },
             "optimizer": {
                 "learning_rate": 1e-5,

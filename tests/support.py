@@ -29,6 +29,7 @@ SMALL = EXACT | {
     "train.log_every": 1,
     "train.eval_every": 0,
 }
+TIMINGS = ("tokens_per_second", "input_wait", "mfu")
 DROPOUT = {"model.dropout": 0.1, "model.attention_dropout": 0.1}
 
 WHO = "baker sailor teacher gardener painter librarian shepherd fisherman".split()
@@ -111,7 +112,7 @@ def logged(run, name):
 
 def timeless_log(run):
     rows = read_json_lines(run / "metrics.jsonl")
-    return [{key: x for key, x in row.items() if key != "tokens_per_second"} for row in rows]
+    return [{key: x for key, x in row.items() if key not in TIMINGS} for row in rows]
 
 
 def saved_steps(run):

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 FAILED, MISTAKE, PREEMPTED, INTERRUPTED, PIPE_CLOSED = 1, 2, 75, 130, 141
 _TRAINING = ("demo", "pretrain", "finetune")
+_COMPUTING = (*_TRAINING, "evaluate", "predict")
 
 
 def run() -> NoReturn:
@@ -24,7 +25,7 @@ def run() -> NoReturn:
     process.set_up_process()
     if words and words[0] in _TRAINING:
         process.stop_on_sigterm()
-    if words and words[0] in (*_TRAINING, "evaluate", "predict"):
+    if words and words[0] in _COMPUTING:
         process.keep_freed_memory()
     try:
         status = main(words)
@@ -69,6 +70,8 @@ def _dispatch(words: list[str]) -> int:
         given["overrides"] = overrides
     elif overrides:
         raise InputError(f"`{command}` takes no --config.KEY settings; see its --help.")
+    if command in (*_COMPUTING, "export", "plan"):
+        process.set_up_jax(given.get("workdir", ""))
     workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
     _print(workflow(**given), indent=2 if sys.stdout.isatty() or "show" in given else None)
     return 0

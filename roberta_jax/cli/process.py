@@ -1,5 +1,6 @@
 """Process-wide settings. They belong to the command line; the library leaves them alone."""
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -45,6 +46,26 @@ def set_up_process() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+
+def set_up_jax(workdir: str = "") -> None:
+    """Keep compiled programs for the next start. A new pod has only its bucket from the last."""
+    import jax
+
+    from roberta_jax.storage import in_bucket
+    from roberta_jax.training.absent_tpu import quieten_unused_libtpu
+
+    quieten_unused_libtpu()
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    if in_bucket(workdir):
+        jax.config.update("jax_compilation_cache_dir", f"{workdir.rstrip('/')}/compiled")
+        return
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.path.join(home, "roberta_jax")
+    with contextlib.suppress(OSError):  # A home that cannot be written only costs time.
+        os.makedirs(folder, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", folder)
 
 
 def keep_freed_memory() -> None:

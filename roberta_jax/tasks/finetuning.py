@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.spec import Architecture
 from roberta_jax.tasks.layouts import Layouts, sizes_of
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import CHUNK_EXAMPLES, Prediction, PredictionRunner
@@ -16,6 +17,7 @@ from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Augmentation, warn_if_unspaced
 from roberta_jax.text.shuffling import permute, random_bits
 from roberta_jax.training.batch_shape import Capacity
+from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.sharding import Batch, Devices
 
 logger = logging.getLogger(__name__)
@@ -109,6 +111,11 @@ class Finetuning:
     @property
     def metric(self) -> str:
         return self.objective.metric
+
+    def flops_per_token(self, architecture: Architecture) -> float:
+        """A token attends to its own example; the first batch stands for all."""
+        lengths = [len(x.ids) for example in self.training_set.encoded(0) for x in example]
+        return training_flops_per_token(architecture, np.average(lengths, weights=lengths), 0)
 
     def batches(self, steps: range) -> Generator[Batch, None, None]:
         """Every host lays out the whole batch, then keeps its own rows."""

@@ -20,8 +20,10 @@ from roberta_jax.corpus.stream import Stream
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.spec import Architecture
 from roberta_jax.progress import progress
 from roberta_jax.training.batch_shape import Shape
+from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.forward import Forward
 from roberta_jax.training.sharding import Batch, Devices
 from roberta_jax.training.task import Terms
@@ -106,6 +108,9 @@ class Pretraining:
     shape: Shape
     objective = MaskedLMObjective()
     metric = None
+
+    def flops_per_token(self, architecture: Architecture) -> float:
+        return training_flops_per_token(architecture, self.shape.length, self.stream.masker.rate)
 
     def batches(self, steps: range) -> Generator[Batch, None, None]:
         first_rows = self.shape.rows * np.arange(self.shape.accumulation)

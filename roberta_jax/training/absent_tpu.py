@@ -4,6 +4,7 @@ import importlib.util
 import os
 from typing import Any
 
+import jax
 from jax.experimental import topologies
 
 from roberta_jax.errors import InputError
@@ -19,11 +20,22 @@ _STAND_ALONE = {
 }
 
 
+def _stand_alone() -> None:
+    for name, value in _STAND_ALONE.items():
+        os.environ.setdefault(name, value)
+
+
+def quieten_unused_libtpu() -> None:
+    """JAX tries it even without a TPU, and it then complains. Where JAX sees a TPU, or the user
+    has chosen, `jax_platforms` is set."""
+    if not jax.config.jax_platforms and importlib.util.find_spec("libtpu"):
+        _stand_alone()
+
+
 def topology_devices(topology: str) -> list[Any]:
     if not importlib.util.find_spec("libtpu"):
         raise InputError("--topology needs the TPU compiler: pip install 'jax[tpu]'.")
-    for name, value in _STAND_ALONE.items():
-        os.environ.setdefault(name, value)
+    _stand_alone()
     # These generations have two cores on a chip, which Cloud TPU presents as one device.
     chip = {"chip_config_name": "megacore"} if topology.startswith(("v4", "v5p")) else {}
     try:

@@ -3,7 +3,9 @@
 from roberta_jax.model.spec import Architecture
 
 
-def training_flops_per_token(architecture: Architecture, length: int, masked_share: float) -> float:
+def training_flops_per_token(
+    architecture: Architecture, length: float, masked_share: float
+) -> float:
     """Matrix products only: two operations per weight forward, and twice that backward."""
     hidden = architecture.hidden_size
     layer = 4 * hidden**2 + 2 * hidden * architecture.feed_forward_size + 2 * hidden * length

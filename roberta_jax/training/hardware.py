@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 from typing import Any
 
 from roberta_jax.model.spec import Architecture, Compute
@@ -14,6 +15,20 @@ TPU_MEMORY = {
     "TPU v5": 95 * GIB,
     "TPU v5p": 95 * GIB,
     "TPU v6 lite": 32 * GIB,
+}
+# Dense bfloat16 TFLOP/s by the makers' data sheets. The first name found in `device_kind` counts.
+PEAK_TERAFLOPS = {
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5": 459,
+    "TPU v5p": 459,
+    "TPU v6 lite": 918,
+    "A100": 312,
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200 NVL": 835,
+    "H200": 989,
 }
 # Larger micro-batches than these are no faster.
 CPU_TOKENS, ACCELERATOR_TOKENS = 2048, 32768
@@ -29,6 +44,13 @@ def has_fast_bfloat16(device: Any) -> bool:
         description = pathlib.Path("/proc/cpuinfo")
         return description.exists() and "avx512_bf16" in description.read_text()
     return True
+
+
+def peak_flops(device_kind: str) -> float | None:
+    if "MIG" in device_kind:  # A slice of a GPU.
+        return None
+    known = (rate for name, rate in PEAK_TERAFLOPS.items() if re.search(rf"{name}\b", device_kind))
+    return next((rate * 1e12 for rate in known), None)
 
 
 def memory_bytes(device: Any) -> int:

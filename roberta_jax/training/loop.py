@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import math
-import time
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -15,9 +14,11 @@ from roberta_jax.errors import Preempted, RunError
 from roberta_jax.progress import Report, progress
 from roberta_jax.training.cluster import is_leader, waiting_for
 from roberta_jax.training.logs import open_log
+from roberta_jax.training.profiler import Profiler
 from roberta_jax.training.saving import Progress, Saver, is_finite
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.signals import Signal, Signals, deferring_sigterm
+from roberta_jax.training.speedometer import Speedometer
 from roberta_jax.training.step import State, Trainer
 from roberta_jax.training.task import Task
 
@@ -37,6 +38,7 @@ class Intervals:
     checkpoint_minutes: float
     keep_last: int
     keep_every: int
+    profile_steps: range
 
 
 class Loop:
@@ -47,19 +49,21 @@ class Loop:
         run: RunFolder,
         intervals: Intervals,
         at: Progress,
+        speed: Speedometer,
         on_best: Callable[[], None] | None = None,
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
-        self._at, self._on_best = at, on_best
+        self._at, self._speed, self._on_best = at, speed, on_best
         self._saver = Saver(run.checkpoints, intervals.keep_last, at.step)
         self._signals = Signals(intervals.checkpoint_minutes)
         self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
-        self._restart_speedometer()
+        self._profiler = Profiler(intervals.profile_steps, run.path / "tensorboard")
 
     def train(self, state: State) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
         with contextlib.ExitStack() as stack:
             stack.enter_context(deferring_sigterm())
+            stack.callback(self._profiler.close)
             if self._log:
                 stack.callback(self._log.close)
             report = stack.enter_context(progress("Training", steps, at.step))
@@ -75,8 +79,14 @@ class Loop:
         at, intervals, steps = self._at, self._intervals, self._trainer.optimizer.steps
         first = at.step + 1
         unread: list[tuple[int, dict[str, Any]]] = []
-        for step, batch in enumerate(batches, first):
+
+        def is_idle() -> bool:
+            return all(metrics["loss"].is_ready() for _, metrics in unread)
+
+        self._speed.restart()
+        for step, batch in enumerate(self._speed.fetching(batches, is_idle), first):
             with waiting_for(f"step {step}"):
+                self._profiler.before(step, state)
                 state, metrics = self._trainer.update(
                     state, batch, step - 1, self._signals.current()
                 )
@@ -94,14 +104,15 @@ class Loop:
                 continue
             signal = max(signal, self._read(*unread.pop(), report))
             if evaluates:
-                self._evaluate(state)
+                with self._speed.paused():
+                    self._evaluate(state)
             if signal or at.best_step == step:
                 self._save(state)
             if signal == Signal.STOP and step < steps:
                 self._saver.wait()
                 raise Preempted(f"Stopped after saving step {step:,}; the same command resumes.")
             if step == first:  # Leave the compile time out.
-                self._restart_speedometer()
+                self._speed.restart()
 
     def _read(self, step: int, metrics: dict[str, Any], report: Report) -> Signal:
         with waiting_for(f"step {step}"):
@@ -114,17 +125,19 @@ class Loop:
             )
         self._saver.check()
         self._at.step = step
-        self._tokens += values.pop("tokens")
+        self._speed.tokens += values.pop("tokens")
         signal = Signal(values.pop("signal"))
-        speed = self._tokens / (time.monotonic() - self._timed_from)
-        report(step, f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s")
+        values |= self._speed.read()
+        utilization = f", {values['mfu']:.0%} MFU" if "mfu" in values else ""
+        speed = f"{values['tokens_per_second']:,.0f} tokens/s{utilization}"
+        report(step, f"loss {values['loss']:.3f}, {speed}")
         if step == self._trainer.optimizer.steps or _is_due(step, self._intervals.log_every):
-            self._write({"step": step, **values, "tokens_per_second": round(speed, 1)})
-            self._restart_speedometer()
+            self._write({"step": step, **values})
+            self._speed.restart()
         return signal
 
     def _evaluate(self, state: State) -> None:
-        at, started = self._at, time.monotonic()
+        at = self._at
         self._check_finite(state)
         scores = self._task.evaluate(state.parameters)
         if not scores.get("loss", 0) < DIVERGED_LOSS:
@@ -139,7 +152,6 @@ class Loop:
                 at.best_step, at.best_evaluation = at.step, at.evaluation
                 if self._on_best and is_leader():
                     self._on_best()
-        self._timed_from += time.monotonic() - started
 
     def _save(self, state: State) -> None:
         self._check_finite(state)
@@ -171,9 +183,6 @@ class Loop:
         self._at.log_rows += 1
         if self._log:
             self._log.write(row)
-
-    def _restart_speedometer(self) -> None:
-        self._tokens, self._timed_from = 0, time.monotonic()
 
 
 def _is_due(step: int, every: int) -> bool:

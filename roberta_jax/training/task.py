@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.spec import Architecture
 from roberta_jax.training.sharding import Batch
 
 Terms = dict[str, Float[Array, ""]]
@@ -28,6 +29,8 @@ class Task(Protocol):
     @property
     def metric(self) -> str | None:
         """The checkpoint with the highest value of this metric is kept."""
+
+    def flops_per_token(self, architecture: Architecture) -> float: ...
 
     def batches(self, steps: range) -> Generator[Batch, None, None]:
         """For each step, counted from 0, this host's rows of every micro-batch."""

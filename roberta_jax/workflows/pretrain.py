@@ -134,7 +134,7 @@ def _check_settings(
     settings: ConfigDict, overrides: Overrides, start: StoredModel | None, given: Tokenizer | None
 ) -> None:
     corpora.row_format(settings.data)
-    training_run.check_warmup(settings)
+    training_run.check_schedule(settings)
     if settings.data.masking not in MASKINGS:
         raise InputError(f"data.masking is {settings.data.masking!r}; choose dynamic or static.")
     if given:

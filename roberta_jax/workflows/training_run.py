@@ -15,13 +15,13 @@ from roberta_jax.errors import InputError, RunError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.training.batch_shape import Shape
-from roberta_jax.training.cluster import (
-    on_leader,
-)
-from roberta_jax.training.hardware import is_out_of_memory
+from roberta_jax.training.cluster import on_leader
+from roberta_jax.training.hardware import is_out_of_memory, peak_flops
 from roberta_jax.training.loop import Intervals, Loop
 from roberta_jax.training.optimizer import Optimizer
+from roberta_jax.training.profiler import profiled_steps
 from roberta_jax.training.saving import Progress, restore
+from roberta_jax.training.speedometer import Speedometer
 from roberta_jax.training.step import Trainer
 from roberta_jax.training.task import Objective, Task
 from roberta_jax.workflows.pretrained import reused_parameters
@@ -34,8 +34,9 @@ def count_steps(config: ConfigDict, examples: int) -> int:
     return config.train.steps or math.ceil(config.train.epochs * examples / config.train.batch_size)
 
 
-def check_warmup(config: ConfigDict) -> None:
+def check_schedule(config: ConfigDict) -> None:
     """Before any slow work, if the run's length does not depend on the data."""
+    profiled_steps(config.train.profile_steps, config.train.steps)
     if config.train.steps:
         Optimizer(config.train.steps, **config.optimizer)
 
@@ -81,6 +82,7 @@ def train(run: RunFolder, job: Job) -> Progress:
         f"{steps:,} updates of {settings.batch_size:,}: {passes:,.2f} passes over the data."
     )
     values = {field.name: settings[field.name] for field in dataclasses.fields(Intervals)}
+    values["profile_steps"] = profiled_steps(settings.profile_steps, steps)
     if settings.eval_every is None:
         values["eval_every"] = math.ceil(job.examples / settings.batch_size)
     with explaining_out_of_memory():
@@ -96,7 +98,15 @@ def train(run: RunFolder, job: Job) -> Progress:
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
         on_leader("recording the run", lambda: run.register(job.record, job.tokenizer, at.step))
-        return Loop(trainer, job.task, run, Intervals(**values), at, job.on_best).train(state)
+        loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
+        return loop.train(state)
+
+
+def _speedometer(job: Job) -> Speedometer:
+    devices = job.runtime.devices
+    if peak := peak_flops(devices.first.device_kind):
+        peak *= devices.mesh.size / job.task.flops_per_token(job.record.architecture)
+    return Speedometer(peak)
 
 
 def _pretrained(job: Job) -> Parameters:

@@ -38,7 +38,10 @@ def predict(model, inputs):
 
 def rows(metrics):
     """Everything but the speed."""
-    return [json.loads(line) | {"tokens_per_second": 0} for line in metrics.splitlines()]
+    return [
+        json.loads(line) | {"tokens_per_second": 0, "input_wait": 0}
+        for line in metrics.splitlines()
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Measurements; docs/performance.md has their commands and results."""

@@ -1,0 +1,127 @@
+"""The product's own step and predictions, with its default settings, on one device."""
+
+import argparse
+import json
+import pathlib
+import time
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import roberta_jax
+from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
+from roberta_jax.checkpoints.locate import open_tokenizer
+from roberta_jax.model.products import matmul
+from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
+from roberta_jax.tasks.mlm import MaskedLMObjective
+from roberta_jax.text.augmentation import Augmentation
+from roberta_jax.training.flops import training_flops_per_token
+from roberta_jax.training.sharding import Batch
+from roberta_jax.training.step import Trainer
+from roberta_jax.workflows.plan import planned_architecture
+from roberta_jax.workflows.pretrain import MLM, new_architecture
+from roberta_jax.workflows.runtime import make_runtime
+from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.workflows.training_run import make_trainer
+
+SCHEDULE_STEPS = 100_000
+
+
+class Updates:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._state, self._done = trainer, trainer.initial_state({}), 0
+
+    def __call__(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            self._state, _ = self._trainer.update(self._state, batch, self._done)
+            self._done += 1
+        jax.block_until_ready(self._state)
+
+
+def peak_device_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def pretrain(given: argparse.Namespace) -> Work:
+    config = pretraining_config(given)
+    architecture = new_architecture(config, VOCAB_SIZE)
+    runtime = make_runtime(config, architecture, MLM, True, jax.devices()[:1])
+    shape = runtime.capacity.shape_for(given.rows, given.length)
+    filler = ((0, shape.accumulation * shape.rows - given.rows), (0, 0))
+    batch = {
+        name: np.pad(rows, filler).reshape(shape.accumulation, shape.rows, -1)
+        for name, rows in random_rows(config).items()
+    }
+    update = Updates(make_trainer(config, runtime, MaskedLMObjective(), SCHEDULE_STEPS))
+    return Work(
+        lambda: update([batch] * 2),
+        lambda: update([batch] * given.steps),
+        given.steps * given.rows * given.length,
+        peak_device_bytes,
+        training_flops_per_token(architecture, given.length, config.data.mask_rate),
+    )
+
+
+def finetune(given: argparse.Namespace) -> Work:
+    """Leaves the timed batches' token ids for the peer."""
+    config = resolve_config(given.task, {"train.precision": "bfloat16"})
+    architecture = planned_architecture(config, init=None)
+    task = make_task(config, open_tokenizer(given.tokenizer))
+    examples = task.read(given.data, "train", "utf-8")
+    task = task.fitted_to(examples, examples)
+    runtime = make_runtime(config, architecture, task.head, True, jax.devices()[:1])
+    training_set = TrainingSet(task, examples, Augmentation(), config.train.batch_size, seed=0)
+    layouts = training_set.choose_layouts(runtime.capacity, config.data.pack)
+    runner = runtime.prediction_runner(task, config.data.pack)
+    finetuning = Finetuning(training_set, layouts, [], runner, runtime.devices)
+    # Not the first batches, to which the layouts were fitted.
+    steps = range(100, 100 + given.steps)
+    ids = [[example[0].ids for example in training_set.encoded(step)] for step in steps]
+    pathlib.Path(given.scratch, "batches.json").write_text(json.dumps(ids))
+    shapes = {batch["input_ids"].shape: batch for batch in finetuning.batches(steps)}
+    update = Updates(make_trainer(config, runtime, task, SCHEDULE_STEPS))
+    return Work(
+        lambda: update(shapes.values()),
+        lambda: update(finetuning.batches(steps)),
+        sum(len(sequence) for batch in ids for sequence in batch),
+        peak_device_bytes,
+        finetuning.flops_per_token(architecture),
+    )
+
+
+def predict(given: argparse.Namespace) -> Work:
+    """Leaves the inputs for the peer."""
+    model = roberta_jax.load(f"{given.scratch}/model", overrides={"train.precision": "bfloat16"})
+    task = make_task(resolve_config(given.task), open_tokenizer(given.tokenizer))
+    texts = [example.texts for example in task.read(given.data, "dev", "utf-8")[: given.examples]]
+    pathlib.Path(given.scratch, "texts.json").write_text(json.dumps(texts))
+    inputs = [dict(zip(("text", "text_pair"), parts, strict=False)) for parts in texts]
+    lengths = [len(model.tokenize(*parts)) for parts in texts]
+    by_length = [inputs[index] for index in np.argsort(lengths)]
+    return Work(
+        lambda: model.predict(by_length[::-16]),
+        lambda: model.predict(inputs),
+        sum(lengths),
+        peak_device_bytes,
+    )
+
+
+def product_ceiling() -> float:
+    """The best FLOP/s of bare bfloat16 products, in the model's shapes and in a large square."""
+    scale = 1 if jax.default_backend() == "cpu" else 4
+    rows, square, rates = 2048 * scale**2, 2048 * scale, []
+    product = jax.jit(lambda left, right: matmul(left, right).astype(jnp.bfloat16))
+    for m, k, n in ((rows, 768, 3072), (rows, 3072, 768), (square, square, square)):
+        left, right = (
+            jax.random.normal(jax.random.key(0), x, jnp.bfloat16) for x in ((m, k), (k, n))
+        )
+        for _ in range(5):
+            started = time.perf_counter()
+            for _ in range(10):
+                result = product(left, right)
+            result.block_until_ready()
+            rates.append(10 * 2 * m * k * n / (time.perf_counter() - started))
+    return max(rates)

@@ -1,0 +1,127 @@
+"""The same work in Transformers on PyTorch: bfloat16, SDPA, fused AdamW, compiled if asked."""
+
+import argparse
+import json
+import pathlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
+from roberta_jax.workflows.settings import preset
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PREDICTION_BATCH = 32 if DEVICE == "cpu" else 256
+PAD = 1
+Inputs = dict[str, torch.Tensor]
+
+
+def roberta_config(sizes: Any, **settings: Any) -> transformers.RobertaConfig:
+    return transformers.RobertaConfig(
+        vocab_size=VOCAB_SIZE,
+        num_hidden_layers=sizes.layers,
+        hidden_size=sizes.hidden_size,
+        num_attention_heads=sizes.heads,
+        intermediate_size=sizes.feed_forward_size,
+        hidden_dropout_prob=sizes.dropout,
+        attention_probs_dropout_prob=sizes.attention_dropout,
+        max_position_embeddings=514,
+        type_vocab_size=1,
+        attn_implementation="sdpa",
+        **settings,
+    )
+
+
+def base_classifier() -> transformers.PreTrainedModel:
+    config = roberta_config(preset("pretrain:base").model)
+    return transformers.RobertaForSequenceClassification(config)
+
+
+def peak_device_bytes() -> int | None:
+    return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
+
+
+def updates(model: Any, compiled: bool, dynamic: bool) -> Callable[[Iterable[Inputs]], float]:
+    model = model.to(DEVICE).train()
+    adamw = torch.optim.AdamW(model.parameters(), 1e-6, (0.9, 0.98), 1e-6, 0.01, fused=True)
+    forward = torch.compile(model, dynamic=dynamic, disable=not compiled)
+
+    def update(batches: Iterable[Inputs]) -> float:
+        for batch in batches:
+            with torch.autocast(DEVICE, torch.bfloat16):
+                loss = forward(**{name: x.to(DEVICE) for name, x in batch.items()}).loss
+            loss.backward()
+            adamw.step()
+            adamw.zero_grad()
+        return loss.item()
+
+    return update
+
+
+def pretrain(given: argparse.Namespace, compiled: bool) -> Work:
+    config = pretraining_config(given)
+    rows = random_rows(config)
+    labels = np.full(rows["input_ids"].shape, -100)
+    np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
+    batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
+    update = updates(transformers.RobertaForMaskedLM(roberta_config(config.model)), compiled, False)
+    return Work(
+        lambda: update([batch] * 2),
+        lambda: update([batch] * given.steps),
+        given.steps * labels.size,
+        peak_device_bytes,
+    )
+
+
+def padded(sequences: list[list[int]]) -> Inputs:
+    ids = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, sequences)], True, PAD)
+    return {"input_ids": ids, "attention_mask": (ids != PAD).long()}
+
+
+def finetune(given: argparse.Namespace, compiled: bool) -> Work:
+    ids = json.loads(pathlib.Path(given.scratch, "batches.json").read_text())
+    batches = [padded(batch) | {"labels": torch.arange(len(batch)) % 2} for batch in ids]
+    by_length = sorted(batches, key=lambda batch: batch["input_ids"].shape[1])
+    update = updates(base_classifier(), compiled, dynamic=True)
+    return Work(
+        lambda: update([by_length[-1], by_length[0], by_length[len(ids) // 2]]),
+        lambda: update(batches),
+        sum(len(sequence) for batch in ids for sequence in batch),
+        peak_device_bytes,
+    )
+
+
+def predict(given: argparse.Namespace, compiled: bool) -> Work:
+    texts = json.loads(pathlib.Path(given.scratch, "texts.json").read_text())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(given.tokenizer)
+    model = base_classifier().to(DEVICE, torch.bfloat16).eval()
+    forward = torch.compile(model, dynamic=True, disable=not compiled)
+
+    def encode() -> list[list[int]]:
+        columns = map(list, zip(*texts, strict=True))
+        return sorted(tokenizer(*columns, truncation=True).input_ids, key=len, reverse=True)
+
+    @torch.inference_mode()
+    def classify(ids: list[list[int]]) -> list[list[float]]:
+        batches = (
+            padded(ids[at : at + PREDICTION_BATCH]) for at in range(0, len(ids), PREDICTION_BATCH)
+        )
+        logits = [forward(**{k: x.to(DEVICE) for k, x in one.items()}).logits for one in batches]
+        return torch.cat(logits).float().softmax(-1).tolist()
+
+    return Work(
+        lambda: classify(encode()[::16]),
+        lambda: classify(encode()),
+        sum(map(len, encode())),
+        peak_device_bytes,
+    )
+
+
+def save_classifier(given: argparse.Namespace) -> None:
+    """A random one, for our side to load."""
+    folder = f"{given.scratch}/model"
+    base_classifier().save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(given.tokenizer).save_pretrained(folder)

@@ -1,0 +1,143 @@
+"""Tokens/s beside Transformers on PyTorch. Run it on an idle machine.
+
+Each measurement has a process of its own. The first round tries every form of the peer, and later
+rounds alternate between our side and the fastest of them.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+from roberta_jax.cli import process
+
+OURS = "roberta_jax"
+# The command line tunes its allocator, so the peer runs with and without that.
+PEERS = ("eager", "eager-tuned", "compiled", "compiled-tuned")
+Figures = dict[str, Any]
+
+
+def parse_arguments() -> argparse.Namespace:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--rounds", type=int, default=3)
+    common.add_argument("--peers", nargs="*", choices=PEERS, help="default: all; on a TPU none")
+    common.add_argument("--side", help=argparse.SUPPRESS)
+    common.add_argument("--scratch", help=argparse.SUPPRESS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    cases = parser.add_subparsers(dest="case", required=True)
+    pretrain = cases.add_parser("pretrain", parents=[common], help="needs no data or download")
+    pretrain.add_argument("--preset", default="pretrain:base")
+    pretrain.add_argument("--rows", type=int, default=4)
+    pretrain.add_argument("--length", type=int, default=512)
+    pretrain.add_argument("--steps", type=int, default=3, help="timed, after two that are not")
+    finetune = cases.add_parser("finetune", parents=[common], help="on a GLUE training set")
+    finetune.add_argument("--steps", type=int, default=12)
+    predict = cases.add_parser("predict", parents=[common], help="on a GLUE dev set")
+    predict.add_argument("--examples", type=int, help="default: all")
+    for case, task in ((finetune, "glue:mrpc"), (predict, "glue:qnli")):
+        case.add_argument("data", help="the task's folder")
+        case.add_argument("--task", default=task)
+        case.add_argument("--tokenizer", default="FacebookAI/roberta-base")
+    return parser.parse_args()
+
+
+def describe_machine(given: argparse.Namespace) -> Figures:
+    import jax
+
+    from benchmarks import ours
+
+    if given.case == "predict":
+        from benchmarks import peer
+
+        peer.save_classifier(given)
+    return {"device": jax.devices()[0].device_kind, "ceiling_flops": ours.product_ceiling()}
+
+
+def measure(given: argparse.Namespace) -> Figures:
+    if given.side == OURS:
+        from benchmarks import ours
+
+        work = getattr(ours, given.case)(given)
+    else:
+        from benchmarks import peer
+
+        work = getattr(peer, given.case)(given, given.side.startswith("compiled"))
+    started = time.perf_counter()
+    work.warm_up()
+    warmed = time.perf_counter()
+    work.run()
+    speed = work.tokens / (time.perf_counter() - warmed)
+    peak = work.peak_device_bytes() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {
+        "tokens_per_second": speed,
+        "warm_up_seconds": warmed - started,
+        "peak_gib": peak / 2**30,
+        "flops": work.flops_per_token and speed * work.flops_per_token,
+    }
+
+
+def run_side(given: argparse.Namespace) -> Figures:
+    process.set_up_process()
+    if given.side in (OURS, "machine") or given.side.endswith("-tuned"):
+        process.keep_freed_memory()
+    if given.side not in PEERS:
+        process.set_up_jax()
+    return describe_machine(given) if given.side == "machine" else measure(given)
+
+
+def in_own_process(side: str, scratch: str) -> Figures:
+    """Both compilers start with an empty cache, and keep it for the later rounds."""
+    caches = {
+        "JAX_COMPILATION_CACHE_DIR": f"{scratch}/jax",
+        "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch",
+    }
+    command = [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:]]
+    output = subprocess.check_output(
+        [*command, f"--side={side}", f"--scratch={scratch}"], env=caches | os.environ
+    )
+    figures = json.loads(output.splitlines()[-1])
+    print(side, figures, file=sys.stderr, flush=True)
+    return figures
+
+
+def median(runs: list[Figures], name: str = "tokens_per_second") -> float:
+    return statistics.median(run[name] for run in runs)
+
+
+def compare(given: argparse.Namespace, scratch: str) -> Figures:
+    machine = in_own_process("machine", scratch)
+    default = () if machine["device"].startswith("TPU") else PEERS
+    peers = default if given.peers is None else given.peers
+    runs = {side: [in_own_process(side, scratch)] for side in (OURS, *peers)}
+    best = sorted(peers, key=lambda side: median(runs[side]))[-1:]
+    for side in (OURS, *best) * (given.rounds - 1):
+        runs[side].append(in_own_process(side, scratch))
+    summary = {"device": machine["device"], "ceiling_gflops": round(machine["ceiling_flops"] / 1e9)}
+    for side, found in runs.items():
+        summary[side] = {
+            "tokens_per_second": round(median(found)),
+            "peak_gib": round(median(found, "peak_gib"), 2),
+            "cold_warm_up_seconds": round(found[0]["warm_up_seconds"]),
+        }
+    if runs[OURS][0]["flops"]:
+        share = median(runs[OURS], "flops") / machine["ceiling_flops"]
+        summary["share_of_ceiling"] = round(share, 2)
+    if peers:
+        fastest = max(median(runs[side]) for side in peers)
+        summary["ratio"] = round(median(runs[OURS]) / fastest, 2)
+    return summary
+
+
+if __name__ == "__main__":
+    arguments = parse_arguments()
+    if arguments.side:
+        print(json.dumps(run_side(arguments)))
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            print(json.dumps(compare(arguments, folder), indent=2))

@@ -1,0 +1,43 @@
+"""What each side of the benchmark is given, and what it hands back."""
+
+import argparse
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from roberta_jax.workflows.settings import resolve_config
+
+VOCAB_SIZE = 50_265
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """Both functions return only when the device has finished."""
+
+    warm_up: Callable[[], Any]
+    run: Callable[[], Any]
+    tokens: int  # In one `run`, without padding.
+    peak_device_bytes: Callable[[], int | None]
+    flops_per_token: float | None = None
+
+
+def pretraining_config(given: argparse.Namespace) -> ConfigDict:
+    settings = {"train.batch_size": given.rows, "data.max_length": given.length}
+    return resolve_config(given.preset, settings | {"train.precision": "bfloat16"})
+
+
+def random_rows(config: ConfigDict) -> dict[str, np.ndarray]:
+    rng, shape = np.random.default_rng(0), (config.train.batch_size, config.data.max_length)
+    slots = int(config.data.mask_rate * (shape[1] - 2)) + 1
+    ids = rng.integers(4, VOCAB_SIZE, shape, np.int32)
+    positions = rng.random(shape).argsort()[:, :slots].astype(np.int32)
+    return {
+        "input_ids": ids,
+        "example_ids": np.ones_like(ids),
+        "positions": positions,
+        "targets": np.take_along_axis(ids, positions, axis=1),
+        "is_real": np.ones_like(positions, bool),
+    }
