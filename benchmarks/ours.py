@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import roberta_jax
@@ -67,7 +66,7 @@ def pretrain(given: argparse.Namespace) -> Work:
 
 def finetune(given: argparse.Namespace) -> Work:
     """Leaves the timed batches' token ids for the peer."""
-    config = resolve_config(given.task, {"train.precision": "bfloat16"})
+    config = resolve_config(given.task, {"train.precision": given.precision})
     architecture = planned_architecture(config, init=None)
     task = make_task(config, open_tokenizer(given.tokenizer))
     examples = task.read(given.data, "train", "utf-8")
@@ -94,7 +93,9 @@ def finetune(given: argparse.Namespace) -> Work:
 
 def predict(given: argparse.Namespace) -> Work:
     """Leaves the inputs for the peer."""
-    model = roberta_jax.load(f"{given.scratch}/model", overrides={"train.precision": "bfloat16"})
+    model = roberta_jax.load(
+        f"{given.scratch}/model", overrides={"train.precision": given.precision}
+    )
     task = make_task(resolve_config(given.task), open_tokenizer(given.tokenizer))
     texts = [example.texts for example in task.read(given.data, "dev", "utf-8")[: given.examples]]
     pathlib.Path(given.scratch, "texts.json").write_text(json.dumps(texts))
@@ -109,15 +110,13 @@ def predict(given: argparse.Namespace) -> Work:
     )
 
 
-def product_ceiling() -> float:
-    """The best FLOP/s of bare bfloat16 products, in the model's shapes and in a large square."""
+def product_ceiling(dtype: str) -> float:
+    """The best FLOP/s of bare products, in the model's shapes and in a large square."""
     scale = 1 if jax.default_backend() == "cpu" else 4
     rows, square, rates = 2048 * scale**2, 2048 * scale, []
-    product = jax.jit(lambda left, right: matmul(left, right).astype(jnp.bfloat16))
+    product = jax.jit(lambda left, right: matmul(left, right).astype(dtype))
     for m, k, n in ((rows, 768, 3072), (rows, 3072, 768), (square, square, square)):
-        left, right = (
-            jax.random.normal(jax.random.key(0), x, jnp.bfloat16) for x in ((m, k), (k, n))
-        )
+        left, right = (jax.random.normal(jax.random.key(0), x, dtype) for x in ((m, k), (k, n)))
         for _ in range(5):
             started = time.perf_counter()
             for _ in range(10):

@@ -1,4 +1,4 @@
-"""The same work in Transformers on PyTorch: bfloat16, SDPA, fused AdamW, compiled if asked."""
+"""The same work in Transformers on PyTorch: autocast, SDPA, fused AdamW, compiled if asked."""
 
 import argparse
 import json
@@ -44,14 +44,16 @@ def peak_device_bytes() -> int | None:
     return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
 
 
-def updates(model: Any, compiled: bool, dynamic: bool) -> Callable[[Iterable[Inputs]], float]:
+def updates(
+    model: Any, precision: str, compiled: bool, dynamic: bool
+) -> Callable[[Iterable[Inputs]], float]:
     model = model.to(DEVICE).train()
     adamw = torch.optim.AdamW(model.parameters(), 1e-6, (0.9, 0.98), 1e-6, 0.01, fused=True)
     forward = torch.compile(model, dynamic=dynamic, disable=not compiled)
 
     def update(batches: Iterable[Inputs]) -> float:
         for batch in batches:
-            with torch.autocast(DEVICE, torch.bfloat16):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
                 loss = forward(**{name: x.to(DEVICE) for name, x in batch.items()}).loss
             loss.backward()
             adamw.step()
@@ -67,7 +69,8 @@ def pretrain(given: argparse.Namespace, compiled: bool) -> Work:
     labels = np.full(rows["input_ids"].shape, -100)
     np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
     batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
-    update = updates(transformers.RobertaForMaskedLM(roberta_config(config.model)), compiled, False)
+    model = transformers.RobertaForMaskedLM(roberta_config(config.model))
+    update = updates(model, given.precision, compiled, dynamic=False)
     return Work(
         lambda: update([batch] * 2),
         lambda: update([batch] * given.steps),
@@ -85,7 +88,7 @@ def finetune(given: argparse.Namespace, compiled: bool) -> Work:
     ids = json.loads(pathlib.Path(given.scratch, "batches.json").read_text())
     batches = [padded(batch) | {"labels": torch.arange(len(batch)) % 2} for batch in ids]
     by_length = sorted(batches, key=lambda batch: batch["input_ids"].shape[1])
-    update = updates(base_classifier(), compiled, dynamic=True)
+    update = updates(base_classifier(), given.precision, compiled, dynamic=True)
     return Work(
         lambda: update([by_length[-1], by_length[0], by_length[len(ids) // 2]]),
         lambda: update(batches),
@@ -97,7 +100,7 @@ def finetune(given: argparse.Namespace, compiled: bool) -> Work:
 def predict(given: argparse.Namespace, compiled: bool) -> Work:
     texts = json.loads(pathlib.Path(given.scratch, "texts.json").read_text())
     tokenizer = transformers.AutoTokenizer.from_pretrained(given.tokenizer)
-    model = base_classifier().to(DEVICE, torch.bfloat16).eval()
+    model = base_classifier().to(DEVICE, getattr(torch, given.precision)).eval()
     forward = torch.compile(model, dynamic=True, disable=not compiled)
 
     def encode() -> list[list[int]]:

@@ -15,7 +15,8 @@ import tempfile
 import time
 from typing import Any
 
-from roberta_jax.cli import process
+from roberta_jax.cli import cpu_memory, process
+from roberta_jax.workflows.settings import PRECISIONS
 
 OURS = "roberta_jax"
 # The command line tunes its allocator, so the peer runs with and without that.
@@ -27,6 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--rounds", type=int, default=3)
     common.add_argument("--peers", nargs="*", choices=PEERS, help="default: all; on a TPU none")
+    common.add_argument(
+        "--precision", choices=PRECISIONS, default="auto", help="auto: bfloat16 where it is fast"
+    )
     common.add_argument("--side", help=argparse.SUPPRESS)
     common.add_argument("--scratch", help=argparse.SUPPRESS)
     parser = argparse.ArgumentParser(description=__doc__)
@@ -51,12 +55,18 @@ def describe_machine(given: argparse.Namespace) -> Figures:
     import jax
 
     from benchmarks import ours
+    from roberta_jax.training.hardware import has_fast_bfloat16
 
     if given.case == "predict":
         from benchmarks import peer
 
         peer.save_classifier(given)
-    return {"device": jax.devices()[0].device_kind, "ceiling_flops": ours.product_ceiling()}
+    device = jax.devices()[0]
+    precision = given.precision
+    if precision == "auto":
+        precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
+    ceiling = round(ours.product_ceiling(precision) / 1e9)
+    return {"device": device.device_kind, "precision": precision, "ceiling_gflops": ceiling}
 
 
 def measure(given: argparse.Namespace) -> Figures:
@@ -84,20 +94,21 @@ def measure(given: argparse.Namespace) -> Figures:
 
 def run_side(given: argparse.Namespace) -> Figures:
     process.set_up_process()
-    if given.side in (OURS, "machine") or given.side.endswith("-tuned"):
-        process.keep_freed_memory()
+    if given.side.endswith("-tuned"):
+        cpu_memory.keep_freed_memory()
     if given.side not in PEERS:
+        cpu_memory.tune_for_cpu()
         process.set_up_jax()
     return describe_machine(given) if given.side == "machine" else measure(given)
 
 
-def in_own_process(side: str, scratch: str) -> Figures:
+def in_own_process(side: str, scratch: str, *flags: str) -> Figures:
     """Both compilers start with an empty cache, and keep it for the later rounds."""
     caches = {
         "JAX_COMPILATION_CACHE_DIR": f"{scratch}/jax",
         "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch",
     }
-    command = [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:]]
+    command = [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:], *flags]
     output = subprocess.check_output(
         [*command, f"--side={side}", f"--scratch={scratch}"], env=caches | os.environ
     )
@@ -111,14 +122,14 @@ def median(runs: list[Figures], name: str = "tokens_per_second") -> float:
 
 
 def compare(given: argparse.Namespace, scratch: str) -> Figures:
-    machine = in_own_process("machine", scratch)
-    default = () if machine["device"].startswith("TPU") else PEERS
+    summary = in_own_process("machine", scratch)
+    precision = f"--precision={summary['precision']}"
+    default = () if summary["device"].startswith("TPU") else PEERS
     peers = default if given.peers is None else given.peers
-    runs = {side: [in_own_process(side, scratch)] for side in (OURS, *peers)}
+    runs = {side: [in_own_process(side, scratch, precision)] for side in (OURS, *peers)}
     best = sorted(peers, key=lambda side: median(runs[side]))[-1:]
     for side in (OURS, *best) * (given.rounds - 1):
-        runs[side].append(in_own_process(side, scratch))
-    summary = {"device": machine["device"], "ceiling_gflops": round(machine["ceiling_flops"] / 1e9)}
+        runs[side].append(in_own_process(side, scratch, precision))
     for side, found in runs.items():
         summary[side] = {
             "tokens_per_second": round(median(found)),
@@ -126,7 +137,7 @@ def compare(given: argparse.Namespace, scratch: str) -> Figures:
             "cold_warm_up_seconds": round(found[0]["warm_up_seconds"]),
         }
     if runs[OURS][0]["flops"]:
-        share = median(runs[OURS], "flops") / machine["ceiling_flops"]
+        share = median(runs[OURS], "flops") / 1e9 / summary["ceiling_gflops"]
         summary["share_of_ceiling"] = round(share, 2)
     if peers:
         fastest = max(median(runs[side]) for side in peers)

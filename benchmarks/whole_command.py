@@ -25,7 +25,6 @@ def command_speed(text: str, tokenizer: str, steps: int) -> float:
     settings = {
         "data.max_length": LENGTH,
         "train.batch_size": ROWS,
-        "train.precision": "bfloat16",
         "train.log_every": 1,
         "train.checkpoint_every": steps // 2 + 3,
     }

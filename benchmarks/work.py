@@ -26,7 +26,7 @@ class Work:
 
 def pretraining_config(given: argparse.Namespace) -> ConfigDict:
     settings = {"train.batch_size": given.rows, "data.max_length": given.length}
-    return resolve_config(given.preset, settings | {"train.precision": "bfloat16"})
+    return resolve_config(given.preset, settings | {"train.precision": given.precision})
 
 
 def random_rows(config: ConfigDict) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import roberta_jax
 from roberta_jax.cli import launch, process
 from roberta_jax.cli.arguments import TAKES_OVERRIDES, build_parser, split_overrides
+from roberta_jax.cli.cpu_memory import tune_for_cpu
 from roberta_jax.errors import InputError, Preempted, RunError
 
 logger = logging.getLogger(__name__)
@@ -25,8 +26,8 @@ def run() -> NoReturn:
     process.set_up_process()
     if words and words[0] in _TRAINING:
         process.stop_on_sigterm()
-    if words and words[0] in _COMPUTING:
-        process.keep_freed_memory()
+    if words and words[0] in _COMPUTING and not {"-h", "--help"}.intersection(words):
+        tune_for_cpu()
     try:
         status = main(words)
     except Exception:

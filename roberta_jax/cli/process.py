@@ -1,10 +1,8 @@
 """Process-wide settings. They belong to the command line; the library leaves them alone."""
 
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 import signal
 import sys
 from typing import Any, NoReturn
@@ -19,8 +17,6 @@ _QUIET = {
     "GLOG_minloglevel": "3",
     "HF_HUB_VERBOSITY": "error",
 }
-# glibc's numbers for mallopt.
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
 
 class _StderrHandler(logging.Handler):
@@ -66,13 +62,6 @@ def set_up_jax(workdir: str = "") -> None:
     with contextlib.suppress(OSError):  # A home that cannot be written only costs time.
         os.makedirs(folder, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", folder)
-
-
-def keep_freed_memory() -> None:
-    """XLA frees its scratch memory after every step; faulting it in again is slow on a CPU."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def stop_on_sigterm() -> None:

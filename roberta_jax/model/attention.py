@@ -36,10 +36,15 @@ def attend(
     example_ids: ExampleIds,
     compute: Compute,
     dropout_key: DropoutKey,
+    query_ids: ExampleIds | None = None,
 ) -> Heads:
-    """Padding is an example of its own, so no query is left without a key."""
-    if compute.attention == "reference":
-        return reference(queries, keys, values, example_ids, compute.attention_dropout, dropout_key)
+    """Padding is an example of its own, so no query is left without a key.
+
+    `query_ids` are the queries' examples, if only some of the tokens have a query.
+    """
+    if compute.attention == "reference" or query_ids is not None:
+        rate = compute.attention_dropout
+        return reference(queries, keys, values, example_ids, rate, dropout_key, query_ids)
     if compute.attention_dropout:
         raise ValueError(f"The {compute.attention} attention kernel has no dropout.")
     kernel, multiple = (splash, SPLASH_BLOCK) if compute.attention == "splash" else (cudnn, 2)
@@ -51,12 +56,12 @@ def attend(
     return kernel(*padded)[:, :length]
 
 
-def _same_example(example_ids: ExampleIds) -> Array:
-    return example_ids[:, None, :, None] == example_ids[:, None, None, :]
+def _same_example(query_ids: ExampleIds, key_ids: ExampleIds) -> Array:
+    return query_ids[:, None, :, None] == key_ids[:, None, None, :]
 
 
 def cudnn(queries: Heads, keys: Heads, values: Heads, example_ids: ExampleIds) -> Heads:
-    mask = _same_example(example_ids)
+    mask = _same_example(example_ids, example_ids)
     return jax.nn.dot_product_attention(queries, keys, values, mask=mask, implementation="cudnn")
 
 
@@ -100,10 +105,12 @@ def reference(
     example_ids: ExampleIds,
     dropout_rate: float = 0.0,
     dropout_key: DropoutKey = None,
+    query_ids: ExampleIds | None = None,
 ) -> Heads:
+    visible = _same_example(example_ids if query_ids is None else query_ids, example_ids)
     queries, keys, values = (x.swapaxes(1, 2) for x in (queries, keys, values))
     scores = matmul(queries, keys.mT) * queries.shape[-1] ** -0.5
-    weights = _softmax(scores + jnp.where(_same_example(example_ids), 0.0, -jnp.inf))
+    weights = _softmax(scores + jnp.where(visible, 0.0, -jnp.inf))
     weights = dropout(weights, dropout_rate, dropout_key).astype(values.dtype)
     return matmul(weights, values).astype(values.dtype).swapaxes(1, 2)
 

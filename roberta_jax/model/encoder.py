@@ -1,5 +1,7 @@
 """RoBERTa's embeddings and post-norm layers."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -13,6 +15,12 @@ from roberta_jax.model.spec import FIRST_POSITION, Architecture, Compute
 
 Tokens = Int[Array, "batch length"]
 Hidden = Float[Array, "batch length hidden"]
+Slots = Int[Array, "batch slot"]
+
+
+def select(x: Array, positions: Slots | None) -> Array:
+    """Each row's entries at `positions`, or all of them."""
+    return x if positions is None else jax.vmap(lambda row, at: row[at])(x, positions)
 
 
 def position_ids(example_ids: Tokens) -> Tokens:
@@ -51,14 +59,18 @@ class Layer(nnx.Module):
         self.heads = architecture.heads
         self.compute = compute
 
-    def __call__(self, x: Hidden, example_ids: Tokens, key: DropoutKey) -> Hidden:
+    def __call__(
+        self, context: Hidden, example_ids: Tokens, key: DropoutKey, positions: Slots | None = None
+    ) -> Hidden:
+        x = select(context, positions)
+        query_ids = None if positions is None else select(example_ids, positions)
         dtype, rate = x.dtype, self.compute.dropout
         weights_key, attended_key, fed_key = split_key(key, 3)
         queries, keys, values = (
-            project(x).astype(dtype).reshape(*x.shape[:2], self.heads, -1)
-            for project in (self.query, self.key, self.value)
+            project(source).astype(dtype).reshape(*source.shape[:2], self.heads, -1)
+            for project, source in ((self.query, x), (self.key, context), (self.value, context))
         )
-        attended = attend(queries, keys, values, example_ids, self.compute, weights_key)
+        attended = attend(queries, keys, values, example_ids, self.compute, weights_key, query_ids)
         attended = self.attention_output(attended.reshape(x.shape))
         x = split_by_row(self.attention_norm(x + dropout(attended, rate, attended_key)))
         fed = self.contract(gelu(self.expand(x.astype(dtype)).astype(dtype)))
@@ -76,8 +88,17 @@ class Encoder(nnx.Module):
         self.depth = architecture.layers
         self.compute = compute
 
-    def __call__(self, input_ids: Tokens, example_ids: Tokens, key: DropoutKey = None) -> Hidden:
-        """`example_ids` numbers the examples that share a row from 1, and is 0 on padding."""
+    def __call__(
+        self,
+        input_ids: Tokens,
+        example_ids: Tokens,
+        key: DropoutKey = None,
+        positions: Slots | None = None,
+    ) -> Hidden:
+        """`example_ids` numbers the examples that share a row from 1, and is 0 on padding.
+
+        With `positions`, returns the hidden states of those tokens alone.
+        """
         embeddings_key, layers_key = split_key(key, 2)
         x = dropout(self.embeddings(input_ids, example_ids), self.compute.dropout, embeddings_key)
         graph, stacked = nnx.split(self.layers)
@@ -87,6 +108,18 @@ class Encoder(nnx.Module):
             parameters, key = layer
             return nnx.merge(graph, parameters)(x, example_ids, key), None
 
-        body = jax.checkpoint(run_layer) if self.compute.remat else run_layer
         x = x.astype(self.compute.dtype)
-        return jax.lax.scan(body, x, (stacked, keys), unroll=self.compute.unroll)[0]
+        if not self.compute.unroll:
+            body = jax.checkpoint(run_layer) if self.compute.remat else run_layer
+            return select(jax.lax.scan(body, x, (stacked, keys))[0], positions)
+        *others, (parameters, last_key) = _unstack((stacked, keys))
+        traced_once = jax.jit(run_layer)
+        for layer in others:
+            x, _ = traced_once(x, layer)
+        # Nothing reads the last layer's other outputs, so it need not compute them.
+        return nnx.merge(graph, parameters)(x, example_ids, last_key, positions)
+
+
+def _unstack(tree: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [structure.unflatten(parts) for parts in zip(*map(jnp.unstack, leaves), strict=True)]

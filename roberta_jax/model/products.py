@@ -20,7 +20,8 @@ def matmul(left: Matrices, right: Matrices) -> Matrices:
 def _product(left: Matrices, right: Matrices) -> Matrices:
     if left.dtype == jnp.float32:
         return jnp.matmul(left, right, precision="highest")
-    return _row_major(jnp.matmul(_row_major(left), right, preferred_element_type=jnp.float32))
+    left, right = _row_major(left), _row_major(right)
+    return _row_major(jnp.matmul(left, right, preferred_element_type=jnp.float32))
 
 
 def _row_major(matrices: Matrices) -> Matrices:
@@ -41,8 +42,8 @@ def _backward(
     left, right = operands
     cotangent = cotangent.astype(left.dtype)
     left_gradient = _product(cotangent, right.astype(left.dtype).mT)
-    # Either way round is right; transposing the smaller operand is cheaper.
-    if left.size <= cotangent.size:
+    # Either way round is right; this transposes the least. A float32 result counts the most.
+    if left.size <= cotangent.size + 4 * right.size:
         right_gradient = _product(left.mT, cotangent)
     else:
         right_gradient = _product(cotangent.mT, left).mT

@@ -1,21 +1,14 @@
 """The encoder joined to each kind of head."""
 
-import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.dropout import DropoutKey, split_key
-from roberta_jax.model.encoder import Encoder, Hidden, Tokens
+from roberta_jax.model.encoder import Encoder, Slots, Tokens, select
 from roberta_jax.model.heads import MaskedLMHead, SentenceHead
 from roberta_jax.model.layers import Dense
 from roberta_jax.model.spec import Architecture, Compute, Head
-
-Slots = Int[Array, "batch slot"]
-
-
-def _select(hidden: Hidden, positions: Slots) -> Float[Array, "batch slot hidden"]:
-    return jnp.take_along_axis(hidden, positions[..., None], axis=1, mode="clip")
 
 
 class MaskedLM(nnx.Module):
@@ -27,8 +20,8 @@ class MaskedLM(nnx.Module):
         self, input_ids: Tokens, example_ids: Tokens, positions: Slots, key: DropoutKey = None
     ) -> Float[Array, "batch slot vocab"]:
         """Score only `positions`: the vocabulary product is the model's largest."""
-        hidden = self.encoder(input_ids, example_ids, key)
-        return self.head(_select(hidden, positions), self.encoder.embeddings.words[...])
+        hidden = self.encoder(input_ids, example_ids, key, positions)
+        return self.head(hidden, self.encoder.embeddings.words[...])
 
 
 class SequenceScorer(nnx.Module):
@@ -44,8 +37,7 @@ class SequenceScorer(nnx.Module):
         self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
     ) -> Float[Array, "batch slot outputs"]:
         encoder_key, head_key = split_key(key, 2)
-        hidden = self.encoder(input_ids, example_ids, encoder_key)
-        return self.head(_select(hidden, starts), head_key)
+        return self.head(self.encoder(input_ids, example_ids, encoder_key, starts), head_key)
 
 
 class SpanFinder(nnx.Module):
@@ -67,7 +59,7 @@ class SpanFinder(nnx.Module):
         hidden = self.encoder(input_ids, example_ids, encoder_key)
         if self.answerability is None:
             return self.head(hidden), None
-        return self.head(hidden), self.answerability(_select(hidden, starts), head_key)[..., 0]
+        return self.head(hidden), self.answerability(select(hidden, starts), head_key)[..., 0]
 
 
 def roberta(architecture: Architecture, head: Head, compute: Compute) -> Blueprint:
