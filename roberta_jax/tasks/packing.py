@@ -13,7 +13,9 @@ from roberta_jax.training.sharding import Batch
 # A sequence takes at least this much of a row, which bounds the number of slots in it.
 MIN_FOOTPRINT = 8
 # Prediction meets data of unknown lengths, so it has fewer lengths to compile than training.
-PREDICTION_LENGTHS = (64, 128, 256, 384, 512)
+# Rows shorter than these pack badly: two sentence pairs seldom fit in one.
+PREDICTION_LENGTHS = (128, 256, 384, 512)
+UNPACKED_LENGTHS = (64, *PREDICTION_LENGTHS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +82,7 @@ def prediction_batches(
     sequences: Sequence[Encoded], capacity: Capacity, max_rows: int, pack: bool
 ) -> Iterator[tuple[list[list[int]], Batch]]:
     """Yield batches, longest sequences first, with each row's indices into `sequences`."""
-    lengths = row_lengths(PREDICTION_LENGTHS, capacity.max_length)
+    lengths = row_lengths(PREDICTION_LENGTHS if pack else UNPACKED_LENGTHS, capacity.max_length)
     waiting = sorted((footprint(sequence), index) for index, sequence in enumerate(sequences))
     while waiting:
         length = lengths[bisect.bisect_left(lengths, waiting[-1][0])]
