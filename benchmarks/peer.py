@@ -2,18 +2,21 @@
 
 import argparse
 import json
+import os
 import pathlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
+import torch._inductor.config
 import transformers
 
 from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
 from roberta_jax.workflows.settings import preset
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# The same kind as our side has; PyTorch fails if it lacks that.
+DEVICE = os.environ.get("PEER_DEVICE", "cpu")
 PREDICTION_BATCH = 32 if DEVICE == "cpu" else 256
 PAD = 1
 Inputs = dict[str, torch.Tensor]
@@ -40,6 +43,12 @@ def base_classifier() -> transformers.PreTrainedModel:
     return transformers.RobertaForSequenceClassification(config)
 
 
+def on_device(batch: Inputs) -> Inputs:
+    if DEVICE == "cpu":
+        return batch
+    return {name: x.pin_memory().to(DEVICE, non_blocking=True) for name, x in batch.items()}
+
+
 def peak_device_bytes() -> int | None:
     return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
 
@@ -54,7 +63,7 @@ def updates(
     def update(batches: Iterable[Inputs]) -> float:
         for batch in batches:
             with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
-                loss = forward(**{name: x.to(DEVICE) for name, x in batch.items()}).loss
+                loss = forward(**on_device(batch)).loss
             loss.backward()
             adamw.step()
             adamw.zero_grad()
@@ -101,18 +110,19 @@ def predict(given: argparse.Namespace, compiled: bool) -> Work:
     texts = json.loads(pathlib.Path(given.scratch, "texts.json").read_text())
     tokenizer = transformers.AutoTokenizer.from_pretrained(given.tokenizer)
     model = base_classifier().to(DEVICE, getattr(torch, given.precision)).eval()
+    torch._inductor.config.freezing = True  # Lets the compiler pack the weights once.
     forward = torch.compile(model, dynamic=True, disable=not compiled)
 
     def encode() -> list[list[int]]:
         columns = map(list, zip(*texts, strict=True))
         return sorted(tokenizer(*columns, truncation=True).input_ids, key=len, reverse=True)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def classify(ids: list[list[int]]) -> list[list[float]]:
         batches = (
             padded(ids[at : at + PREDICTION_BATCH]) for at in range(0, len(ids), PREDICTION_BATCH)
         )
-        logits = [forward(**{k: x.to(DEVICE) for k, x in one.items()}).logits for one in batches]
+        logits = [forward(**on_device(one)).logits for one in batches]
         return torch.cat(logits).float().softmax(-1).tolist()
 
     return Work(

@@ -124,6 +124,7 @@ def median(runs: list[Figures], name: str = "tokens_per_second") -> float:
 def compare(given: argparse.Namespace, scratch: str) -> Figures:
     summary = in_own_process("machine", scratch)
     precision = f"--precision={summary['precision']}"
+    os.environ["PEER_DEVICE"] = "cpu" if summary["device"] == "cpu" else "cuda"
     default = () if summary["device"].startswith("TPU") else PEERS
     peers = default if given.peers is None else given.peers
     runs = {side: [in_own_process(side, scratch, precision)] for side in (OURS, *peers)}

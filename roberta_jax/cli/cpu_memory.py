@@ -5,6 +5,7 @@ import importlib.util
 import mmap
 import os
 import platform
+import resource
 
 # glibc's numbers for mallopt.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
@@ -15,7 +16,7 @@ def tune_for_cpu() -> None:
     import jax
 
     # JAX sets this itself where it sees a TPU; a GPU needs a plug-in.
-    chosen = jax.config.jax_platforms
+    chosen = jax.config.values["jax_platforms"]
     if chosen == "cpu" or not (chosen or importlib.util.find_spec("jax_plugins")):
         keep_freed_memory()
         # Steps that overlap would each take scratch memory of their own.
@@ -29,9 +30,11 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     for option, value in ((_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
         libc.mallopt(option, value)
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return
     # Only addresses are reserved here: a page takes memory once it is used.
     size = ctypes.c_size_t(mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES") // 2)
     libc.valloc.restype = ctypes.c_void_p
-    heap = ctypes.c_void_p(libc.valloc(size))
-    libc.madvise(heap, size, mmap.MADV_HUGEPAGE)
-    libc.free(heap)
+    if heap := ctypes.c_void_p(libc.valloc(size)):
+        libc.madvise(heap, size, mmap.MADV_HUGEPAGE)
+        libc.free(heap)

@@ -45,17 +45,20 @@ def set_up_process() -> None:
 
 
 def set_up_jax(workdir: str = "") -> None:
-    """Keep compiled programs for the next start. A new pod has only its bucket from the last."""
+    """Keep compiled programs for the next start. Only process 0 writes them, so a cluster keeps
+    them in its workdir, which is also all that a new pod has from the last."""
     import jax
 
-    from roberta_jax.storage import in_bucket
+    from roberta_jax.storage import as_path, in_bucket
     from roberta_jax.training.absent_tpu import quieten_unused_libtpu
 
     quieten_unused_libtpu()
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
-    if in_bucket(workdir):
-        jax.config.update("jax_compilation_cache_dir", f"{workdir.rstrip('/')}/compiled")
+    if in_bucket(workdir) or (workdir and describes_cluster(os.environ)):
+        jax.config.update("jax_compilation_cache_dir", str(as_path(workdir) / "compiled"))
+        # XLA's own GPU caches would go there too, and XLA cannot write to a bucket.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         return
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(home, "roberta_jax")

@@ -108,9 +108,9 @@ def reference(
     query_ids: ExampleIds | None = None,
 ) -> Heads:
     visible = _same_example(example_ids if query_ids is None else query_ids, example_ids)
-    queries, keys, values = (x.swapaxes(1, 2) for x in (queries, keys, values))
-    scores = matmul(queries, keys.mT) * queries.shape[-1] ** -0.5
-    weights = _softmax(scores + jnp.where(visible, 0.0, -jnp.inf))
+    scaled = queries * queries.shape[-1] ** -0.5
+    queries, keys, values = (x.swapaxes(1, 2) for x in (scaled, keys, values))
+    weights = _softmax(matmul(queries, keys.mT) + jnp.where(visible, 0.0, -jnp.inf))
     weights = dropout(weights, dropout_rate, dropout_key).astype(values.dtype)
     return matmul(weights, values).astype(values.dtype).swapaxes(1, 2)
 

@@ -28,7 +28,7 @@ def _stand_alone() -> None:
 def quieten_unused_libtpu() -> None:
     """JAX tries it even without a TPU, and it then complains. Where JAX sees a TPU, or the user
     has chosen, `jax_platforms` is set."""
-    if not jax.config.jax_platforms and importlib.util.find_spec("libtpu"):
+    if not jax.config.values["jax_platforms"] and importlib.util.find_spec("libtpu"):
         _stand_alone()
 
 

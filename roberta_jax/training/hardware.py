@@ -46,6 +46,12 @@ def has_fast_bfloat16(device: Any) -> bool:
     return True
 
 
+def training_compiler_options(device: Any) -> dict[str, str]:
+    """The CPU's default order of work is no faster, and takes a tenth more scratch memory."""
+    thrifty = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return thrifty if device.platform == "cpu" else {}
+
+
 def peak_flops(device_kind: str) -> float | None:
     if "MIG" in device_kind:  # A slice of a GPU.
         return None

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from roberta_jax.model.blueprint import Blueprint, Parameters
+from roberta_jax.training.hardware import training_compiler_options
 from roberta_jax.training.optimizer import Moments, Optimizer
 from roberta_jax.training.sharding import Batch, Devices
 from roberta_jax.training.task import Objective
@@ -116,7 +117,10 @@ class Trainer:
     @functools.cached_property
     def _jitted(self) -> Any:
         shardings = (self._state_shardings, self.devices.sharding())
-        return jax.jit(self._update, out_shardings=shardings, donate_argnums=0)
+        options = training_compiler_options(self.devices.first)
+        return jax.jit(
+            self._update, out_shardings=shardings, donate_argnums=0, compiler_options=options
+        )
 
     @property
     def _state_shardings(self) -> State:
