@@ -23,6 +23,7 @@ setup(
         "jax>=0.10.2",
         "jaxtyping>=0.3.11",
         "joblib>=1.6",
+        "matplotlib>=3.11",
         "ml-collections>=1.1",
         "numpy>=2.4",
         "optax>=0.2.9",
@@ -42,11 +43,13 @@ setup(
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
+        "eda": ["nltk>=3.10"],
         "tpu": ["jax[tpu]"],
         "dev": [
             "import-linter",
             f"jax[tpu]; {X86_LINUX}",  # The TPU compiler, which needs no TPU.
             "mypy",
+            "nltk",
             "psutil",
             "pytest",
             "pytest-xdist",

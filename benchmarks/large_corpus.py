@@ -64,7 +64,7 @@ def stream(folder: Path) -> dict[str, float]:
     figures = {"index_bytes": index.stat().length}
     for first in (10, 600_000):
         started = time.perf_counter()
-        reader = RowReader(corpus, index, LENGTH - 2)
+        reader = RowReader(corpus, index, RowFormat())
         rows = Stream([reader], Order([reader.rows], [1], 0), masker, LENGTH, seed=0)
         steps = range(first, first + STEPS)
         times = [

@@ -13,6 +13,7 @@ import roberta_jax
 from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.model.products import matmul
+from roberta_jax.model.spec import Head
 from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
 from roberta_jax.tasks.mlm import MaskedLMObjective
 from roberta_jax.text.augmentation import Augmentation
@@ -20,7 +21,7 @@ from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.step import Trainer
 from roberta_jax.workflows.plan import planned_architecture
-from roberta_jax.workflows.pretrain import MLM, new_architecture
+from roberta_jax.workflows.pretrain import new_architecture
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import resolve_config
 from roberta_jax.workflows.task_catalogue import make_task
@@ -47,7 +48,7 @@ def peak_device_bytes() -> int | None:
 def pretrain(given: argparse.Namespace) -> Work:
     config = pretraining_config(given)
     architecture = new_architecture(config, VOCAB_SIZE)
-    runtime = make_runtime(config, architecture, MLM, True, jax.devices()[:1])
+    runtime = make_runtime(config, architecture, Head("mlm"), True, jax.devices()[:1])
     shape = runtime.capacity.shape_for(given.rows, given.length)
     filler = ((0, shape.accumulation * shape.rows - given.rows), (0, 0))
     batch = {
@@ -102,8 +103,10 @@ def predict(given: argparse.Namespace) -> Work:
     inputs = [dict(zip(("text", "text_pair"), parts, strict=False)) for parts in texts]
     lengths = [len(model.tokenize(*parts)) for parts in texts]
     by_length = [inputs[index] for index in np.argsort(lengths)]
+    # Between them these have every shape of batch. An accelerator's batches need the whole set.
+    samples = [by_length[:1], by_length[-1:], by_length[:64], by_length[-64:]]
     return Work(
-        lambda: model.predict(by_length[::-16]),
+        lambda: [*map(model.predict, samples if jax.default_backend() == "cpu" else [inputs])],
         lambda: model.predict(inputs),
         sum(lengths),
         peak_device_bytes,

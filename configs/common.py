@@ -27,6 +27,7 @@ def common_config(task: str) -> ConfigDict:
                 "learning_rate": 1e-5,
                 "warmup": 0.06,
                 "weight_decay": 0.01,
+                "decay_biases": True,
                 "beta1": 0.9,
                 "beta2": 0.98,
                 "epsilon": 1e-6,
@@ -43,5 +44,5 @@ def finetuning_config(task: str, epochs: float, batch_size: int) -> ConfigDict:
     config = common_config(task)
     config.train.update(epochs=epochs, batch_size=batch_size, keep_last=1)
     config.data.update(pack=True, dev_share=placeholder(float))
-    config.augment = ConfigDict({"method": "none", "copies": 0})
+    config.augment = ConfigDict({"method": "none", "copies": 0, "alpha": placeholder(float)})
     return config

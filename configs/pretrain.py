@@ -44,6 +44,20 @@ _RECIPES: dict[str, dict] = {
         "train": _PAPER,
         "optimizer": {"learning_rate": 4e-4, "warmup": 30_000 / 500_000},
     },
+    # BERT-base's recipe, as the RoBERTa paper describes it.
+    "bert": {
+        "model": _size(12, 768, 12),
+        "tokenizer": {"kind": "char-bpe", "vocab_size": 30_000},
+        "data": {"format": "segment-pair", "masking": "static"},
+        "train": _PAPER | {"steps": 1_000_000, "batch_size": 256},
+        "optimizer": {
+            "learning_rate": 1e-4,
+            "warmup": 10_000 / 1_000_000,
+            "beta2": 0.999,
+            "clip_norm": 1.0,
+            "decay_biases": False,
+        },
+    },
     # Adapts the model given by --init.
     "continue": {
         "train": {"epochs": 3.0, "batch_size": 32},

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from roberta_jax.workflows.predict import predict
     from roberta_jax.workflows.prepare import prepare
     from roberta_jax.workflows.pretrain import pretrain
+    from roberta_jax.workflows.report import report
+    from roberta_jax.workflows.submission import submission
+    from roberta_jax.workflows.sweep import sweep
     from roberta_jax.workflows.tokenizer import train_tokenizer
 
 __all__ = [
@@ -32,6 +35,9 @@ __all__ = [
     "predict",
     "prepare",
     "pretrain",
+    "report",
+    "submission",
+    "sweep",
     "train_tokenizer",
 ]
 # Any other function lives in the workflow module of its own name.

@@ -12,7 +12,7 @@ from roberta_jax.checkpoints.tensor_names import to_tensors
 from roberta_jax.corpus.masking import Masker
 from roberta_jax.model.roberta import roberta
 from roberta_jax.model.spec import Head
-from roberta_jax.tasks.mlm import token_losses
+from roberta_jax.tasks.mlm import row_results
 from roberta_jax.text.shuffling import random_bits
 
 
@@ -50,7 +50,7 @@ def check_loss_and_gradients(name, texts, compute):
     model = roberta(stored.architecture, Head("mlm"), compute)
     loss, gradients = jax.jit(
         jax.value_and_grad(
-            lambda p: token_losses(model.bind(p), batch).sum() / batch["is_real"].sum()
+            lambda p: row_results(model.bind(p), batch)["mlm"].sum() / batch["is_real"].sum()
         )
     )(stored.parameters)
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(name).eval()

@@ -32,6 +32,7 @@ class RunRecord:
     identity: dict[str, Any]
     # The arguments as the user gave them; for people to read.
     sources: dict[str, Any]
+    steps: int = 0  # At which the run is finished.
     # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 

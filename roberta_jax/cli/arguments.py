@@ -8,9 +8,13 @@ from roberta_jax.cli import launch
 from roberta_jax.errors import InputError
 
 OVERRIDE_PREFIX = "--config."
-TAKES_OVERRIDES = ("demo", "prepare", "pretrain", "finetune", "evaluate", "predict", "plan")
+TAKES_OVERRIDES = (
+    *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict"),
+    *("plan", "sweep", "submission"),
+)
 
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
+_MODELS = f"{_MODEL}; several, joined by commas, are an ensemble"
 _TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
 _OVERRIDES = "--config.KEY=VALUE overrides a setting; docs/configuration.md lists the keys."
 
@@ -70,14 +74,14 @@ def build_parser() -> argparse.ArgumentParser:
     finetune.add_argument("--workdir", required=True, metavar="DIR")
 
     evaluate = command("evaluate", "Score a model on a data set.")
-    evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
+    evaluate.add_argument("model", metavar="MODEL", help=_MODELS)
     evaluate.add_argument("--data", required=True, nargs="+", action="extend", metavar="PATH")
     evaluate.add_argument("--task", metavar="NAME", help="mlm or a preset (default: the model's)")
     evaluate.add_argument("--split", metavar="NAME", help="default: the dev or held-out part")
     evaluate.add_argument("--predictions", metavar="FILE", help="also write every prediction")
 
     predict = command("predict", "Print one JSON line for each input.")
-    predict.add_argument("model", metavar="MODEL", help=_MODEL)
+    predict.add_argument("model", metavar="MODEL", help=_MODELS)
     predict.add_argument("--task", metavar="NAME", help="a preset (default: the model's)")
     predict.add_argument(
         "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
@@ -89,7 +93,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     augment = command("augment", "Print a file with augmented copies of its rows.")
     augment.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines or text lines")
-    augment.add_argument("--method", choices=("aeda",))
+    augment.add_argument("--method", choices=("aeda", "eda"), help="default: aeda")
+    augment.add_argument("--alpha", type=float, help="the share of words that eda changes (0.1)")
     augment.add_argument(
         "--copies", type=int, metavar="N", help="beside each original (default: 1)"
     )
@@ -103,9 +108,35 @@ def build_parser() -> argparse.ArgumentParser:
     plan.add_argument("--topology", help="an absent TPU, as in v5e:16x16 (default: local devices)")
     plan.add_argument("--init", metavar="MODEL", help="takes the size from it (default: base)")
 
+    sweep = command("sweep", "Train a grid of settings and seeds; the same command resumes.")
+    sweep.add_argument("spec", metavar="SPEC", help="a name in docs/experiments.md, or FILE.py")
+    sweep.add_argument("--data", required=True, metavar="ROOT", help="holds the sweep's data")
+    sweep.add_argument("--workdir", required=True, metavar="DIR")
+    sweep.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
+    sweep.add_argument("--shard", metavar="I/N", help="take every Nth run, from the Ith (from 0)")
+
+    report = command("report", "Write a table and plots of finished or running runs.", False)
+    report.add_argument("runs", nargs="+", metavar="DIR", help="runs, or folders that hold them")
+    report.add_argument("--out", metavar="DIR", help="default: report")
+
+    submission = command("submission", "Write the zip file for GLUE's leaderboard.")
+    submission.add_argument(
+        "models", nargs="+", action=_ByTask, metavar="TASK=MODEL", help=f"each of nine: {_MODELS}"
+    )
+    submission.add_argument("--data", required=True, help="the tasks' parent folder, or tfds:glue")
+    submission.add_argument("--out", required=True, metavar="FILE")
+
     summary = "Run a command on a Cloud TPU pod or a Slurm cluster."
     launch.add_arguments(commands.add_parser("launch", help=summary, description=summary))
     return parser
+
+
+class _ByTask(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        models = dict(value.partition("=")[::2] for value in values)
+        if len(models) < len(values):
+            parser.error("a task is named twice; write an ensemble as TASK=A,B")
+        setattr(namespace, self.dest, models)
 
 
 def _add_config(command: argparse.ArgumentParser, examples: str) -> None:

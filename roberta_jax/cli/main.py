@@ -17,8 +17,8 @@ from roberta_jax.errors import InputError, Preempted, RunError
 logger = logging.getLogger(__name__)
 
 FAILED, MISTAKE, PREEMPTED, INTERRUPTED, PIPE_CLOSED = 1, 2, 75, 130, 141
-_TRAINING = ("demo", "pretrain", "finetune")
-_COMPUTING = (*_TRAINING, "evaluate", "predict")
+_TRAINING = ("demo", "pretrain", "finetune", "sweep")
+_COMPUTING = (*_TRAINING, "evaluate", "predict", "submission")
 
 
 def run() -> NoReturn:
@@ -26,20 +26,18 @@ def run() -> NoReturn:
     process.set_up_process()
     if words and words[0] in _TRAINING:
         process.stop_on_sigterm()
-    if words and words[0] in _COMPUTING and not {"-h", "--help"}.intersection(words):
-        tune_for_cpu()
     try:
-        status = main(words)
+        status = main(words, owns_process=True)
     except Exception:
         traceback.print_exc()
         status = FAILED
     process.leave(status)
 
 
-def main(words: Sequence[str]) -> int:
+def main(words: Sequence[str], owns_process: bool = False) -> int:
     process.set_up_logging()
     try:
-        return _dispatch(list(words))
+        return _dispatch(list(words), owns_process)
     except Preempted as stop:
         logger.warning(stop)
         return PREEMPTED
@@ -56,7 +54,7 @@ def main(words: Sequence[str]) -> int:
         return MISTAKE if is_mistake else FAILED
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str], owns_process: bool) -> int:
     parser = build_parser()
     if words[:1] == ["launch"]:
         cut = words.index("--") if "--" in words else len(words)
@@ -71,6 +69,8 @@ def _dispatch(words: list[str]) -> int:
         given["overrides"] = overrides
     elif overrides:
         raise InputError(f"`{command}` takes no --config.KEY settings; see its --help.")
+    if owns_process and command in _COMPUTING:
+        tune_for_cpu()
     if command in (*_COMPUTING, "export", "plan"):
         process.set_up_jax(given.get("workdir", ""))
     workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)

@@ -6,9 +6,11 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from roberta_jax.corpus.reader import Texts
 from roberta_jax.text.shuffling import as_uniform, random_below, random_bits
 from roberta_jax.text.tokenizer import Tokenizer
+
+# Rows' text without <s> and </s>, padded with anything, and their lengths.
+Texts = tuple[NDArray[np.integer], NDArray[np.int64]]
 
 # A word's tokens stay together when sorted by its rank, its first position, then their own.
 _POSITION_BITS = 16

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from roberta_jax.corpus.rows import ROW, RowFormat, index_rows
+from roberta_jax.corpus.row_index import write_index
+from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.shard import Sentences, Shard
 from roberta_jax.errors import InputError
-from roberta_jax.progress import progress
 from roberta_jax.storage import (
     Path,
     PathLike,
@@ -98,16 +98,7 @@ class PreparedCorpus:
             if (folder / "rows" / f"{name}.json").exists():
                 return folder / "rows" / f"{name}.index"
         index = scratch / "rows" / f"{name}.index"
-        index.parent.mkdir(parents=True, exist_ok=True)
-        rows = 0
-        shards = len(self.manifest.shard_tokens)
-        with index.open("wb") as file, progress("Indexing rows", shards) as report:
-            for shard, sentences in enumerate(self.training_sentences()):
-                rows += (
-                    file.write(index_rows(shard, sentences, row_format).tobytes()) // ROW.itemsize
-                )
-                report(shard + 1, "shards")
-        write_json(index.with_suffix(".json"), {"rows": rows})
+        write_index(index, self.training_sentences(), len(self.manifest.shard_tokens), row_format)
         return index
 
     def check_whole(self) -> None:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from roberta_jax.corpus.masking import Masker
 from roberta_jax.corpus.order import Numbers, Order
-from roberta_jax.corpus.reader import RowReader, Texts
+from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.tensorflow import import_tensorflow
+from roberta_jax.corpus.unmasked import Fields, masked_rows, unmasked_rows
 from roberta_jax.errors import RunError
 from roberta_jax.text.shuffling import random_bits
 
@@ -28,26 +29,25 @@ class Stream:
     seed: int
     static_masks: bool = False
 
-    def rows(self, positions: Numbers) -> dict[str, NDArray]:
+    def rows(self, positions: Numbers) -> Fields:
         """The masked rows at these positions of the stream."""
-        texts, lengths, keys = self._read(positions)
-        return self.masker((texts, lengths), keys)
+        return masked_rows(self._read(positions), self.masker)
 
-    def batches(
-        self, steps: range, batch_size: int, local_rows: Numbers
-    ) -> Iterator[dict[str, NDArray]]:
+    def batches(self, steps: range, batch_size: int, local_rows: Numbers) -> Iterator[Fields]:
         """Yield the rows `local_rows` of each step's global batch."""
         tf = import_tensorflow()
-        layout = self.rows(np.empty(0, np.int64))
+        unmasked = self._read(np.empty(0, np.int64))
+        layout = masked_rows(unmasked, self.masker)
 
-        def read(steps: Numbers) -> tuple[NDArray, ...]:
-            return self._read((steps[:, None] * batch_size + local_rows).ravel())
+        def read(steps: Numbers) -> list[NDArray]:
+            return [*self._read((steps[:, None] * batch_size + local_rows).ravel()).values()]
 
-        def mask(texts: NDArray, lengths: Numbers, keys: NDArray) -> list[NDArray]:
-            return list(self.masker((texts, lengths), keys).values())
+        def mask(*fields: NDArray) -> list[NDArray]:
+            return [*masked_rows(dict(zip(unmasked, fields, strict=True)), self.masker).values()]
 
-        read_types = (tf.int32, tf.int64, tf.uint64)
-        mask_types = [tf.as_dtype(field.dtype) for field in layout.values()]
+        read_types, mask_types = (
+            [tf.as_dtype(field.dtype) for field in fields.values()] for fields in (unmasked, layout)
+        )
         group = max(1, TOKENS_PER_ELEMENT // (batch_size * self.max_length))
         dataset = (
             tf.data.Dataset.range(steps.start, steps.stop)
@@ -66,12 +66,17 @@ class Stream:
             cause = error.message.partition("Traceback")[0].rpartition("}}")[2].strip()
             raise RunError(f"Reading the corpus failed: {cause}") from None
 
-    def _read(self, positions: Numbers) -> tuple[*Texts, NDArray[np.uint64]]:
+    def _read(self, positions: Numbers) -> Fields:
         picks = self.order.pick(positions)
-        texts = np.empty((len(positions), self.max_length - 2), np.int32)
-        lengths = np.empty(len(positions), np.int64)
+        variant = picks.epoch % STATIC_MASKS if self.static_masks else picks.epoch
+        keys = random_bits(self.seed, picks.corpus, picks.row, variant)
+        passes, separator = random_bits(self.seed, variant), self.masker.tokenizer.eos
+        fields: Fields = {}
         for number, reader in enumerate(self.readers):
             here = picks.corpus == number
-            texts[here], lengths[here] = reader.read(picks.row[here])
-        variant = picks.epoch % STATIC_MASKS if self.static_masks else picks.epoch
-        return texts, lengths, random_bits(self.seed, picks.corpus, picks.row, variant)
+            rows = unmasked_rows(reader, picks.row[here], keys[here], passes[here], separator)
+            for name, part in rows.items():
+                if name not in fields:
+                    fields[name] = np.empty((len(positions), *part.shape[1:]), part.dtype)
+                fields[name][here] = part
+        return fields

@@ -40,8 +40,9 @@ class Embeddings(nnx.Module):
         self.segments = nnx.Param(jnp.zeros((1, hidden)))
         self.norm = LayerNorm(hidden, architecture.norm_epsilon)
 
-    def __call__(self, input_ids: Tokens, example_ids: Tokens) -> Hidden:
-        words = self.words[...][input_ids] + self.segments[...][0]
+    def __call__(self, input_ids: Tokens, example_ids: Tokens, offsets: Hidden | None) -> Hidden:
+        segments = self.segments[...][0] + (0 if offsets is None else offsets)
+        words = self.words[...][input_ids] + segments
         return self.norm(split_by_row(words + self.positions[...][position_ids(example_ids)]))
 
 
@@ -94,13 +95,15 @@ class Encoder(nnx.Module):
         example_ids: Tokens,
         key: DropoutKey = None,
         positions: Slots | None = None,
+        segment_offsets: Hidden | None = None,
     ) -> Hidden:
         """`example_ids` numbers the examples that share a row from 1, and is 0 on padding.
 
         With `positions`, returns the hidden states of those tokens alone.
         """
         embeddings_key, layers_key = split_key(key, 2)
-        x = dropout(self.embeddings(input_ids, example_ids), self.compute.dropout, embeddings_key)
+        x = self.embeddings(input_ids, example_ids, segment_offsets)
+        x = dropout(x, self.compute.dropout, embeddings_key)
         graph, stacked = nnx.split(self.layers)
         keys = None if layers_key is None else jax.random.split(layers_key, self.depth)
 
@@ -122,4 +125,5 @@ class Encoder(nnx.Module):
 
 def _unstack(tree: Any) -> list[Any]:
     leaves, structure = jax.tree.flatten(tree)
-    return [structure.unflatten(parts) for parts in zip(*map(jnp.unstack, leaves), strict=True)]
+    by_layer = zip(*map(jnp.unstack, leaves), strict=True)
+    return [jax.tree.unflatten(structure, parts) for parts in by_layer]

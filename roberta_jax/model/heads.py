@@ -38,3 +38,12 @@ class SentenceHead(nnx.Module):
         input_key, pooled_key = split_key(key, 2)
         pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key)))
         return self.output(dropout(pooled, self.dropout_rate, pooled_key))
+
+
+class NextSentence(nnx.Module):
+    """All that BERT's second task adds, kept apart so that fine-tuning can leave it behind."""
+
+    def __init__(self, hidden: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        # The second segment's embedding, less the first's.
+        self.segment_offset = nnx.Param(jnp.zeros(hidden))
+        self.classifier = SentenceHead(hidden, 2, dropout_rate, rngs)

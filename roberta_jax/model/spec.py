@@ -33,6 +33,8 @@ class Head:
     value_range: tuple[float, float] = (0.0, 1.0)
     # Whether a span head has SQuAD 2.0's classifier for unanswerable questions.
     answerability: bool = False
+    # Whether a masked language model has BERT's second segment and next-sentence classifier.
+    next_sentence: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Masked language modelling: the pretraining task."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from numpy.typing import NDArray
 
 from roberta_jax.corpus.masking import Masker
@@ -34,44 +35,62 @@ logger = logging.getLogger(__name__)
 MAX_TOKENS_PER_WORD = 8
 
 
-def token_losses(model: Any, batch: Batch, key: DropoutKey = None) -> Float[Array, "batch slot"]:
-    logits = model(batch["input_ids"], batch["example_ids"], batch["positions"], key)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["targets"])
-    return jnp.where(batch["is_real"], losses, 0)
+def row_results(model: Any, batch: Batch, key: DropoutKey = None) -> dict[str, Array]:
+    """`mlm` is each slot's loss. Pairs add each row's `nsp` loss, and whether it is `correct`."""
+    cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+    inputs, results = (batch["input_ids"], batch["example_ids"], batch["positions"]), {}
+    if "is_random" in batch and model.next_sentence is not None:
+        logits, order = model.on_pairs(*inputs, batch["second_starts"], key)
+        labels, is_row = batch["is_random"], batch["example_ids"][:, 0] > 0
+        results["nsp"] = jnp.where(is_row, cross_entropy(order, labels), 0)
+        results["correct"] = is_row & (order.argmax(-1) == labels)
+    else:
+        logits = model(*inputs, key)
+    return results | {
+        "mlm": jnp.where(batch["is_real"], cross_entropy(logits, batch["targets"]), 0)
+    }
 
 
-def empty_batch(length: int, slots: int) -> Batch:
-    """One filler row, laid out as the masker lays rows out."""
+def empty_batch(length: int, slots: int, has_pairs: bool = False) -> Batch:
+    """One filler row, laid out as the stream lays rows out."""
     tokens, chosen = np.zeros((1, length), np.int32), np.zeros((1, slots), np.int32)
     masks = {"positions": chosen, "targets": chosen, "is_real": chosen > 0}
-    return {"input_ids": tokens, "example_ids": tokens, **masks}
+    pairs = dict.fromkeys(["second_starts", "is_random"] * has_pairs, np.zeros(1, np.int32))
+    return {"input_ids": tokens, "example_ids": tokens, **masks, **pairs}
 
 
 class MaskedLMObjective:
+    """On pairs, the mean next-sentence loss is added to the mean loss of a masked token."""
+
     def weights(self, batch: Batch) -> Terms:
-        return {"mlm": batch["is_real"].sum()}
+        rows = {"nsp": (batch["example_ids"][..., 0] > 0).sum()} if "is_random" in batch else {}
+        return {"mlm": batch["is_real"].sum(), **rows}
 
     def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
-        return {"mlm": token_losses(model, batch, key).sum()}
+        results = row_results(model, batch, key)
+        return {term: results[term].sum() for term in self.weights(batch)}
 
 
 class MaskedLMScorer:
     def __init__(
         self, model: Blueprint, devices: Devices, masker: Masker, row_format: RowFormat, rows: int
     ) -> None:
-        self._forward = Forward(model, devices, token_losses)
+        self._forward = Forward(model, devices, row_results)
         self._masker, self._row_format, self._rows = masker, row_format, rows
 
     def __call__(
         self, parameters: Parameters, shards: Iterable[Shard], token_counts: NDArray | None
     ) -> dict[str, Any]:
         """With the training text's counts, also scores guessing by frequency alone."""
-        rows, total = 0, 0.0
+        rows = random_pairs = 0
+        totals: dict[str, float] = collections.defaultdict(float)
         targets = np.zeros(self._masker.tokenizer.vocab_size, np.int64)
         with progress("Evaluating", total=None) as report:
-            for batch, losses in self._forward(parameters, self._batches(shards)):
+            for batch, results in self._forward(parameters, self._batches(shards)):
                 rows += len(batch["targets"])
-                total += float(losses.sum(dtype=np.float64))
+                random_pairs += int(np.sum(batch.get("is_random", 0)))
+                for name, values in results.items():
+                    totals[name] += float(values.sum(dtype=np.float64))
                 np.add.at(targets, batch["targets"][batch["is_real"]], 1)
                 report(rows, "rows")
         masked = int(targets.sum())
@@ -79,7 +98,12 @@ class MaskedLMScorer:
         if not masked:
             logger.warning("The text to score is so short that no token was masked.")
             return scores
-        scores |= {"loss": total / masked, "perplexity": float(np.exp(total / masked))}
+        loss = totals["mlm"] / masked
+        scores |= {"loss": loss, "perplexity": float(np.exp(loss))}
+        if "nsp" in totals and random_pairs:
+            scores |= {"nsp_loss": totals["nsp"] / rows, "nsp_accuracy": totals["correct"] / rows}
+        elif "nsp" in totals:
+            logger.warning("Next-sentence accuracy needs several documents to score; there is one.")
         if token_counts is not None:
             frequencies = (token_counts + 1) / (token_counts + 1).sum()
             scores["unigram_loss"] = float(-targets @ np.log(frequencies) / masked)

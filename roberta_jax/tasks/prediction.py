@@ -82,6 +82,13 @@ class SequenceRunner:
         return results
 
 
+class Answer(NamedTuple):
+    """What a model makes of one example, before it is decoded."""
+
+    sequences: list[Encoded]
+    outputs: list[Outputs]
+
+
 @dataclasses.dataclass(frozen=True)
 class PredictionRunner:
     task: Predictor
@@ -99,14 +106,23 @@ class PredictionRunner:
         remaining, done = iter(examples), 0
         with progress("Predicting", total) as report:
             while chunk := list(itertools.islice(remaining, chunk_size)):
-                encoded = self.task.encode(chunk)
-                outputs = iter(self.run_sequences(parameters, list(itertools.chain(*encoded))))
-                for example, sequences in zip(chunk, encoded, strict=True):
+                for prediction, sequences in self._predict(parameters, chunk):
                     counts["examples"] += 1
                     counts["truncated"] += any(sequence.cut for sequence in sequences)
-                    yield self.task.decode(example, sequences, [next(outputs) for _ in sequences])
+                    yield prediction
                 done += len(chunk)
                 report(done, "examples")
+
+    def answers(self, parameters: Parameters, examples: Sequence[Any]) -> list[Answer]:
+        encoded = self.task.encode(examples)
+        outputs = iter(self.run_sequences(parameters, list(itertools.chain(*encoded))))
+        return [Answer(sequences, [next(outputs) for _ in sequences]) for sequences in encoded]
+
+    def _predict(
+        self, parameters: Parameters, examples: Sequence[Any]
+    ) -> Iterator[tuple[Prediction, list[Encoded]]]:
+        for example, answer in zip(examples, self.answers(parameters, examples), strict=True):
+            yield self.task.decode(example, *answer), answer.sequences
 
 
 def _select(arrays: Any, index: tuple) -> Any:

@@ -1,4 +1,4 @@
-"""AEDA (Karimi, Rossi and Prati, 2021): punctuation marks inserted before random words."""
+"""Which rows are rewritten, and AEDA (Karimi, Rossi and Prati, 2021), which adds punctuation."""
 
 import dataclasses
 import logging
@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from roberta_jax.errors import InputError
+from roberta_jax.text.eda import Edits
 from roberta_jax.text.shuffling import random_bits
+from roberta_jax.text.wordnet import english_lexicon
 
 logger = logging.getLogger(__name__)
 
 MARKS = ".,!?;:"
-METHODS = ("none", "aeda")
+METHODS = ("none", "aeda", "eda")
+EDA_ALPHA = 0.1
 _WORD = re.compile(r"\S+")
 _COUNT, _PLACE, _MARK = range(3)
 # No language that spaces its words averages this many characters in each.
@@ -41,15 +44,20 @@ Rewrite = Callable[[str, int], str]
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     method: str = "none"
-    # 0: fresh marks on every row each epoch. Otherwise, this many fixed copies beside the original.
+    # 0: every row changes anew each epoch. Otherwise, this many fixed copies beside the original.
     copies: int = 0
     seed: int = 0
+    alpha: float | None = None  # The share of words that EDA changes.
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"augment.method is {self.method!r}; choose {', '.join(METHODS)}.")
         if self.copies and not self.is_on:
             raise InputError("augment.copies needs a method: set augment.method=aeda.")
+        if self.alpha is not None and not (self.method == "eda" and 0 < self.alpha < 1):
+            raise InputError("augment.alpha is a share between 0 and 1, for the method eda only.")
+        if self.method == "eda":
+            english_lexicon()  # If it is missing, say so before any work.
 
     @property
     def is_on(self) -> bool:
@@ -60,13 +68,20 @@ class Augmentation:
         if not self.is_on or (self.copies and copy == 0):
             return None
         variant = copy if self.copies else epoch
-        return lambda text, field: aeda(text, int(random_bits(self.seed, row, variant, field)[0]))
+
+        def rewritten(text: str, field: int) -> str:
+            key = int(random_bits(self.seed, row, variant, field)[0])
+            if self.method == "aeda":
+                return aeda(text, key)
+            return Edits(key, self.alpha or EDA_ALPHA, english_lexicon()).any_one(text)
+
+        return rewritten
 
 
 def warn_if_unspaced(texts: Sequence[str]) -> None:
     words = sum(len(text.split()) for text in texts)
     if sum(map(len, texts)) > MAX_CHARACTERS_PER_WORD * words:
         logger.warning(
-            "This text has few spaces, and AEDA inserts marks only between words, so it will "
-            "change little. Segment the text into words first."
+            "This text has few spaces, and augmentation works on the words between them, so it "
+            "will change little. Segment the text into words first."
         )

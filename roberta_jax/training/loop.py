@@ -94,6 +94,8 @@ class Loop:
             # Metrics are read one step late, so that the devices never wait for the host.
             signal = self._read(*unread.pop(0), report) if len(unread) == 2 else Signal.NONE
             if jax.process_count() == 1:
+                if is_idle():  # The step is over already, as on a CPU that runs one at a time.
+                    self._read(*unread.pop(), report)
                 signal = self._signals.current()
             evaluates = step == steps or _is_due(step, intervals.eval_every)
             if _is_due(step, intervals.keep_every):
@@ -102,7 +104,8 @@ class Loop:
                 signal = max(signal, Signal.SAVE)
             if not (evaluates or signal or step == first):
                 continue
-            signal = max(signal, self._read(*unread.pop(), report))
+            if unread:
+                signal = max(signal, self._read(*unread.pop(), report))
             if evaluates:
                 with self._speed.paused():
                     self._evaluate(state)
@@ -125,6 +128,7 @@ class Loop:
             )
         self._saver.check()
         self._at.step = step
+        self._at.tokens_seen += values["tokens"]
         self._speed.tokens += values.pop("tokens")
         signal = Signal(values.pop("signal"))
         values |= self._speed.read()
@@ -132,7 +136,7 @@ class Loop:
         speed = f"{values['tokens_per_second']:,.0f} tokens/s{utilization}"
         report(step, f"loss {values['loss']:.3f}, {speed}")
         if step == self._trainer.optimizer.steps or _is_due(step, self._intervals.log_every):
-            self._write({"step": step, **values})
+            self._write(self._position() | values)
             self._speed.restart()
         return signal
 
@@ -142,7 +146,7 @@ class Loop:
         scores = self._task.evaluate(state.parameters)
         if not scores.get("loss", 0) < DIVERGED_LOSS:
             self._diverge(at.step, f"evaluation loss {scores['loss']:.4g}")
-        at.evaluation = {"step": at.step} | {f"eval_{name}": x for name, x in scores.items()}
+        at.evaluation = self._position() | {f"eval_{name}": x for name, x in scores.items()}
         self._write(at.evaluation)
         shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
         logger.info(f"Step {at.step:,}: {', '.join(shown)}")
@@ -178,6 +182,9 @@ class Loop:
             f"Training diverged at step {step:,} ({evidence}). Run the same command with a lower "
             f"optimizer.learning_rate to go on from {origin}."
         )
+
+    def _position(self) -> dict[str, Any]:
+        return {"step": self._at.step, "tokens_seen": self._at.tokens_seen}
 
     def _write(self, row: dict[str, Any]) -> None:
         self._at.log_rows += 1

@@ -24,6 +24,7 @@ class Optimizer:
     beta2: float = 0.98
     epsilon: float = 1e-6
     clip_norm: float = 0.0  # 0 is off.
+    decay_biases: bool = True  # And the norms' scales: fairseq decays them, and BERT does not.
 
     def __post_init__(self) -> None:
         if self.warmup_steps > self.steps:
@@ -51,11 +52,18 @@ class Optimizer:
         gradients: Parameters,
         updates_done: Int[Array, ""],
     ) -> tuple[Parameters, Moments]:
-        """As in fairseq, every parameter decays, biases and norms included."""
+        decays = jax.tree.map_with_path(
+            lambda path, _: self.decay_biases or path[-1].key not in ("bias", "scale"), parameters
+        )
         adamw = optax.chain(
             optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
             optax.adamw(
-                self.rate, self.beta1, self.beta2, self.epsilon, weight_decay=self.weight_decay
+                self.rate,
+                self.beta1,
+                self.beta2,
+                self.epsilon,
+                weight_decay=self.weight_decay,
+                mask=decays,
             ),
         )
         state = optax.tree.set(adamw.init(parameters), count=updates_done, **moments)

@@ -26,6 +26,7 @@ class Progress:
     """Stored with each checkpoint. The step is the only position in the data."""
 
     step: int = 0
+    tokens_seen: int = 0
     log_rows: int = 0
     # The latest evaluation's row, and for a task with a metric the best one's.
     evaluation: dict[str, Any] | None = None

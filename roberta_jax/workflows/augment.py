@@ -20,6 +20,7 @@ def augment(
     *,
     method: str = "aeda",
     copies: int = 1,
+    alpha: float | None = None,
     seed: int = 0,
     text_columns: Sequence[str] = (),
     header: bool | None = None,
@@ -46,7 +47,7 @@ def augment(
     if not records:
         raise InputError(f"There is no text in {file}.")
     warn_if_unspaced([record.text(name) for record in records for name in record.values])
-    lines = format_rows(_with_copies(records, Augmentation(method, copies, seed)))
+    lines = format_rows(_with_copies(records, Augmentation(method, copies, seed, alpha)))
     if out:
         write_whole(as_path(out), "".join(lines))
     else:

@@ -11,6 +11,7 @@ from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
+from roberta_jax.model.spec import Head
 from roberta_jax.storage import as_path
 from roberta_jax.text.documents import Reading
 from roberta_jax.text.tokenizer import Tokenizer
@@ -25,6 +26,10 @@ def reading(data: ConfigDict, encoding: str) -> Reading:
 
 def row_format(data: ConfigDict) -> RowFormat:
     return RowFormat(data.format, data.max_length)
+
+
+def pretraining_head(data: ConfigDict) -> Head:
+    return Head("mlm", next_sentence=row_format(data).has_pairs)
 
 
 def masker(data: ConfigDict, tokenizer: Tokenizer) -> Masker:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.corpus.sources import as_sources
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, write_whole
 from roberta_jax.tasks.finetuning import score_examples
 from roberta_jax.text.files import file_type
 from roberta_jax.training.cluster import is_leader, join_cluster
+from roberta_jax.workflows.ensemble import Models, as_ensemble, open_models
 from roberta_jax.workflows.evaluate_mlm import evaluate_mlm
 from roberta_jax.workflows.inference_settings import inference_config, required_head
 from roberta_jax.workflows.runtime import make_runtime
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: PathLike,
+    model: Models,
     data: PathLike | Sequence[PathLike],
     *,
     task: str | None = None,
@@ -37,7 +37,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns `examples` and the task's metrics. `predictions` names a file to write."""
     join_cluster()
-    stored, sources = open_model(model), as_sources(data)
+    models, sources = open_models(model), as_sources(data)
+    stored = models[0]
     head = required_head(stored)
     config = inference_config(stored, task or default_task(stored), overrides)
     runtime = make_runtime(config, stored.architecture, head, training=False)
@@ -60,12 +61,13 @@ def evaluate(
     supervised.check_scorable(examples)
     if not predictions and not supervised.is_labelled(examples):
         raise InputError(f"{source} has no labels to score here. Give --predictions FILE.")
-    if supervised.digest(examples) in stored.trained_on:
+    if supervised.digest(examples) in {digest for x in models for digest in x.trained_on}:
         logger.warning(
             "The model was trained on this file, so these scores flatter it. A run's own dev "
             "rows are in its dev.jsonl."
         )
     runner = runtime.prediction_runner(supervised, config.data.pack, config.train.batch_size)
+    runner = as_ensemble(runner, models, config, overrides)
     parameters = runtime.devices.place_parameters(stored.parameters)
     scores, predicted = score_examples(supervised, runner, parameters, examples)
     if predictions and is_leader():

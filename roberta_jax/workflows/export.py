@@ -22,4 +22,6 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
     write_huggingface(stored, head, folder)
     if head.answerability:
         logger.info("The export has no answerability classifier; it decides by the null span.")
+    if head.next_sentence:
+        logger.info("The export has neither the second segment nor the next-sentence classifier.")
     return {"out": str(folder), "head": head.kind}

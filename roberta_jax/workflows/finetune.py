@@ -89,6 +89,7 @@ def finetune(
         runtime,
         finetuning,
         examples=len(training_set),
+        batch_size=training_set.batch_size,
         start=start,
         on_best=store_dev_results,
     )

@@ -37,6 +37,7 @@ from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import STANDARD_INPUT
 from roberta_jax.text.inputs import given_inputs, read_inputs
 from roberta_jax.text.records import Record
+from roberta_jax.workflows.ensemble import as_ensemble
 from roberta_jax.workflows.inference_settings import inference_config
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import Overrides
@@ -51,12 +52,15 @@ def load(
     model: PathLike, *, task: str | None = None, overrides: Overrides | None = None
 ) -> "Model":
     """Open a run folder (`RUN@STEP` for one step), a Hugging Face folder or a hub name."""
-    return Model(open_model(model), task, overrides)
+    return Model([open_model(model)], task, overrides)
 
 
 class Model:
-    def __init__(self, stored: StoredModel, task: str | None, overrides: Overrides | None) -> None:
-        self._stored, self._overrides = stored, overrides
+    def __init__(
+        self, members: Sequence[StoredModel], task: str | None, overrides: Overrides | None
+    ) -> None:
+        stored = members[0]
+        self._stored, self._members, self._overrides = stored, members, overrides
         self._config = inference_config(stored, task or default_task(stored), overrides)
         if "data.text_columns" not in (overrides or {}):
             _forget_column_positions(self._config.data)
@@ -127,7 +131,8 @@ class Model:
     @functools.cached_property
     def _runner(self) -> PredictionRunner:
         pack = self._config.data.get("pack", True)
-        return self._runtime.prediction_runner(self._task, pack, self._config.train.batch_size)
+        own = self._runtime.prediction_runner(self._task, pack, self._config.train.batch_size)
+        return as_ensemble(own, self._members, self._config, self._overrides)
 
     @functools.cached_property
     def _encoder(self) -> Blueprint:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.corpus.masking import masked_slots
 from roberta_jax.model.axes import BATCH
-from roberta_jax.model.spec import Architecture, Head
+from roberta_jax.model.spec import Architecture
 from roberta_jax.storage import PathLike
 from roberta_jax.tasks.layouts import unpacked_shape
 from roberta_jax.tasks.mlm import MaskedLMObjective, empty_batch
@@ -23,6 +23,7 @@ from roberta_jax.training.batch_shape import Shape
 from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.hardware import is_out_of_memory, memory_bytes
 from roberta_jax.training.task import Objective
+from roberta_jax.workflows.corpora import pretraining_head
 from roberta_jax.workflows.pretrain import new_architecture
 from roberta_jax.workflows.runtime import Runtime, make_runtime
 from roberta_jax.workflows.settings import ConfigSource, Overrides, preset, resolve_config
@@ -82,8 +83,9 @@ class PlannedStep:
     def __init__(self, settings: ConfigDict, architecture: Architecture, devices: Any) -> None:
         self._settings, self._task = settings, None
         self.objective: Objective = MaskedLMObjective()
-        head, self.sequences = Head("mlm"), 1
-        if settings.task != "mlm":
+        if settings.task == "mlm":
+            head, self.sequences = pretraining_head(settings.data), 1
+        else:
             task = make_task(settings, tokenizer=None)  # type: ignore[arg-type]
             head, self.sequences = task.typical_head, task.typical_sequences
             self.objective = self._task = dataclasses.replace(task, head=head)
@@ -103,9 +105,8 @@ class PlannedStep:
         if self._task:
             row = fill_batch([], 1, shape.length, {**self._task.fields, "example": 0})
         else:
-            row = empty_batch(
-                shape.length, masked_slots(shape.length, data.mask_rate, data.whole_word)
-            )
+            slots = masked_slots(shape.length, data.mask_rate, data.whole_word)
+            row = empty_batch(shape.length, slots, pretraining_head(data).next_sentence)
         batch = {
             name: jax.ShapeDtypeStruct(
                 (shape.accumulation, shape.rows, *np.shape(array)[1:]),

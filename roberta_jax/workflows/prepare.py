@@ -37,7 +37,7 @@ def prepare(
     raw.check_apart_from(folder)
     corpus = prepare_corpus(raw, masker.tokenizer, folder)
     describe_corpus(corpus)
-    reader = RowReader(corpus, corpus.row_index(row_format, folder), row_format.room)
+    reader = RowReader(corpus, corpus.row_index(row_format, folder), row_format)
     summary = {
         "out": str(folder),
         "documents": corpus.manifest.documents,

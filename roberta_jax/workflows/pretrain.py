@@ -2,32 +2,29 @@
 
 import dataclasses
 import itertools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.checkpoints.stored_model import StoredModel
-from roberta_jax.corpus.order import LANES, Order
 from roberta_jax.corpus.prepare import describe_corpus, prepare_corpus
 from roberta_jax.corpus.prepared import PreparedCorpus
-from roberta_jax.corpus.reader import RowReader
+from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.sources import RawText, as_sources
-from roberta_jax.corpus.stream import Stream
 from roberta_jax.errors import InputError
-from roberta_jax.model.spec import Architecture, Head
-from roberta_jax.storage import Path, PathLike, as_path, in_bucket
-from roberta_jax.tasks.mlm import MaskedLMScorer, Pretraining, check_words_exist
+from roberta_jax.model.spec import Architecture
+from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.tasks.mlm import check_words_exist
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 from roberta_jax.text.tokenizer_training import train_tokenizer
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows import corpora, training_run
-from roberta_jax.workflows.runtime import Runtime, make_runtime
+from roberta_jax.workflows.pretraining_task import IndexedCorpus, make_pretraining
+from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
     Overrides,
@@ -37,9 +34,6 @@ from roberta_jax.workflows.settings import (
 )
 from roberta_jax.workflows.workdir import claimed, open_workdir, starting_model
 
-logger = logging.getLogger(__name__)
-
-MLM = Head("mlm")
 MASKINGS = ("dynamic", "static")
 SIZE_KEYS = ("layers", "hidden_size", "heads", "feed_forward_size")
 _IDENTITY_KEYS = (
@@ -72,7 +66,8 @@ def pretrain(
         if isinstance(source, RawText):
             source.check_apart_from(run.path)
     architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
-    make_runtime(settings, architecture, MLM, training=True)  # Refuses a bad length or mesh now.
+    head = corpora.pretraining_head(settings.data)
+    make_runtime(settings, architecture, head, training=True)  # Refuses a bad length or mesh now.
     weights = corpora.mixing_weights(settings.data, len(names))
     own_tokenizer = {f"tokenizer.{key}": value for key, value in settings.tokenizer.items()}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
@@ -84,21 +79,22 @@ def pretrain(
     }
     with claimed(run, identity, settings):
         found = on_leader("preparing the data", lambda: _prepare(run, settings, sources, given))
-        prepared = [(PreparedCorpus(as_path(corpus)), as_path(index)) for corpus, index in found]
-        vocabulary = given or read_tokenizer(prepared[0][0].folder)
+        indexed = [IndexedCorpus(*map(as_path, paths)) for paths in found]
+        vocabulary = given or read_tokenizer(indexed[0].folder)
         identity = dict.fromkeys(own_tokenizer) | identity | {"tokenizer": vocabulary.fingerprint}
         if not start:
             architecture = dataclasses.replace(architecture, vocab_size=vocabulary.vocab_size)
-        runtime = make_runtime(settings, architecture, MLM, training=True)
-        task = _make_task(settings, runtime, vocabulary, prepared, weights)
+        runtime = make_runtime(settings, architecture, head, training=True)
+        task = make_pretraining(settings, runtime, vocabulary, indexed, weights)
         arguments = {"data": names, "init": init and str(init)}
         job = training_run.Job(
             settings,
-            RunRecord(flatten(settings), architecture, MLM, identity, arguments),
+            RunRecord(flatten(settings), architecture, head, identity, arguments),
             vocabulary,
             runtime,
             task,
             examples=sum(reader.rows for reader in task.stream.readers),
+            batch_size=task.batch_size,
             start=start,
         )
         return {"workdir": str(run.path), **(training_run.train(run, job).evaluation or {})}
@@ -149,8 +145,8 @@ def _check_settings(
 
 def _prepare(
     run: RunFolder, settings: ConfigDict, sources: Sequence[corpora.Source], given: Tokenizer | None
-) -> list[tuple[str, str]]:
-    """Returns each corpus's folder and row index."""
+) -> list[list[str]]:
+    """Returns the paths of each `IndexedCorpus`."""
     scratch = run.path / "prepared"
     tokenizer = given or _own_tokenizer(run, settings, sources, scratch)
     found = []
@@ -161,8 +157,11 @@ def _prepare(
         describe_corpus(source)
         source.check_whole()
         check_words_exist(source, corpora.masker(settings.data, tokenizer))
-        index = source.row_index(corpora.row_format(settings.data), scratch)
-        found.append((str(source.folder), str(index)))
+        formats = (
+            corpora.row_format(settings.data),
+            RowFormat(max_length=settings.data.max_length),
+        )
+        found.append([str(source.folder), *(str(source.row_index(x, scratch)) for x in formats)])
     return found
 
 
@@ -180,44 +179,3 @@ def _own_tokenizer(
         lines = itertools.chain.from_iterable(text.lines() for text in texts)
         train_tokenizer(lines, kind, size, seed).save(folder)
     return read_tokenizer(folder)
-
-
-def _make_task(
-    settings: ConfigDict,
-    runtime: Runtime,
-    tokenizer: Tokenizer,
-    prepared: Sequence[tuple[PreparedCorpus, Path]],
-    weights: Sequence[float],
-) -> Pretraining:
-    data, batch_size = settings.data, settings.train.batch_size
-    row_format, masker = corpora.row_format(data), corpora.masker(data, tokenizer)
-    readers = [RowReader(corpus, index, row_format.room) for corpus, index in prepared]
-    rows = [reader.rows for reader in readers]
-    order = Order(rows, weights or rows, settings.seed)
-    stream = Stream(
-        readers, order, masker, data.max_length, settings.seed, data.masking == "static"
-    )
-    shape = runtime.capacity.shape_for(batch_size, data.max_length)
-    training_run.describe_layout(runtime, [shape])
-    if filler := shape.accumulation * shape.rows - batch_size:
-        waste = filler / (filler + batch_size)
-        logger.warning(
-            f"Each batch of {batch_size} needs {filler} filler rows ({waste:.0%} waste)."
-        )
-    keeps_lanes = LANES % batch_size == 0
-    if (
-        jax.process_count() > 1
-        and not keeps_lanes
-        and any(in_bucket(x.folder) for x, _ in prepared)
-    ):
-        logger.warning(f"A batch size that divides {LANES} would need far fewer bucket reads.")
-    seen = training_run.count_steps(settings, sum(rows)) * batch_size
-    for (corpus, _), count, lanes in zip(prepared, rows, order.lanes, strict=True):
-        share = f", {lanes / LANES:.1%} of the stream, {seen * lanes / LANES / count:,.2f} passes"
-        logger.info(
-            f"{corpus.manifest.documents:,} documents give {count:,} training rows"
-            f"{share if len(rows) > 1 else ''}."
-        )
-    scorer = MaskedLMScorer(runtime.model, runtime.devices, masker, row_format, shape.rows)
-    corpus_list = [corpus for corpus, _ in prepared]
-    return Pretraining(corpus_list, stream, scorer, runtime.devices, batch_size, shape)

@@ -27,9 +27,10 @@ def _reusable_head(start: StoredModel, head: Head, task: str) -> Parameters | No
     parameters, old = start.parameters, start.head
     if not old or old.kind != head.kind:
         return None
-    if head.kind == "span":
-        parts = ("head", "answerability") if head.answerability else ("head",)
-        return {part: parameters[part] for part in parts if part in parameters}
+    if head.kind in ("span", "mlm"):
+        wanted = {"head": True, "answerability": head.answerability}
+        wanted["next_sentence"] = head.next_sentence
+        return {part: parameters[part] for part in parameters if wanted.get(part)}
     if start.config.get("task", task) != task:
         return None
     if head.kind != "classification":

@@ -25,6 +25,7 @@ _OPTIONAL = (
     "data.dev_share",
     "data.window_overlap",
     "data.max_question_length",
+    "augment.alpha",
 )
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
@@ -55,8 +56,10 @@ _RULES: tuple[tuple[Collection[str], Callable[[Any], bool], str], ...] = (
 def resolve_config(source: ConfigSource, overrides: Overrides | None = None) -> ConfigDict:
     if isinstance(source, ConfigDict):
         config = _completed(source)
-    elif (name := os.fspath(source)).endswith(".py") or ".py:" in name:
-        config = _completed(_from_file(name))
+    elif names_file(name := os.fspath(source)):
+        if not isinstance(given := call_in_file(name, "get_config"), ConfigDict):
+            raise InputError(f"get_config in {name} should return a ConfigDict.")
+        config = _completed(given)
     else:
         config = preset(name)
     return apply_overrides(config, overrides or {})
@@ -85,19 +88,21 @@ def _family(name: str) -> Any:
     return importlib.import_module(f"roberta_jax.configs.{name}")
 
 
-def _from_file(name: str) -> ConfigDict:
+def names_file(name: str) -> bool:
+    return name.endswith(".py") or ".py:" in name
+
+
+def call_in_file(name: str, function: str) -> Any:
+    """`FILE.py:VARIANT` passes the variant to the function."""
     stem, _, variant = name.rpartition(".py")
     path, arguments = f"{stem}.py", variant.split(":", 1)[1:]
     if not os.path.isfile(path):
         raise InputError(f"The config file {path} does not exist.")
     try:
         # As a sibling of the presets, so that a copy of one keeps its relative imports.
-        config = runpy.run_path(path, run_name="roberta_jax.configs.file")["get_config"](*arguments)
+        return runpy.run_path(path, run_name="roberta_jax.configs.file")[function](*arguments)
     except Exception as error:
-        raise InputError(f"Calling get_config in {name} failed: {error!r}") from None
-    if not isinstance(config, ConfigDict):
-        raise InputError(f"get_config in {name} should return a ConfigDict.")
-    return config
+        raise InputError(f"Calling {function} in {name} failed: {error!r}") from None
 
 
 def _completed(given: ConfigDict) -> ConfigDict:

@@ -30,8 +30,8 @@ from roberta_jax.workflows.runtime import Runtime
 logger = logging.getLogger(__name__)
 
 
-def count_steps(config: ConfigDict, examples: int) -> int:
-    return config.train.steps or math.ceil(config.train.epochs * examples / config.train.batch_size)
+def count_steps(config: ConfigDict, examples: int, batch_size: int) -> int:
+    return config.train.steps or math.ceil(config.train.epochs * examples / batch_size)
 
 
 def check_schedule(config: ConfigDict) -> None:
@@ -69,22 +69,21 @@ class Job:
     runtime: Runtime
     task: Task
     examples: int  # In one pass over the data.
+    batch_size: int
     start: StoredModel | None
     on_best: Callable[[], None] | None = None
 
 
 def train(run: RunFolder, job: Job) -> Progress:
     settings = job.config.train
-    steps = count_steps(job.config, job.examples)
+    steps = count_steps(job.config, job.examples, job.batch_size)
     trainer = make_trainer(job.config, job.runtime, job.task.objective, steps)
-    passes = steps * settings.batch_size / job.examples
-    logger.info(
-        f"{steps:,} updates of {settings.batch_size:,}: {passes:,.2f} passes over the data."
-    )
+    passes = steps * job.batch_size / job.examples
+    logger.info(f"{steps:,} updates of {job.batch_size:,}: {passes:,.2f} passes over the data.")
     values = {field.name: settings[field.name] for field in dataclasses.fields(Intervals)}
     values["profile_steps"] = profiled_steps(settings.profile_steps, steps)
     if settings.eval_every is None:
-        values["eval_every"] = math.ceil(job.examples / settings.batch_size)
+        values["eval_every"] = math.ceil(job.examples / job.batch_size)
     with explaining_out_of_memory():
         restored = restore(run.checkpoints, trainer.state_shapes)
         state, at = restored or (trainer.initial_state(_pretrained(job)), Progress())
@@ -97,7 +96,8 @@ def train(run: RunFolder, job: Job) -> Progress:
             logger.info(
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
-        on_leader("recording the run", lambda: run.register(job.record, job.tokenizer, at.step))
+        record = dataclasses.replace(job.record, steps=steps)
+        on_leader("recording the run", lambda: run.register(record, job.tokenizer, at.step))
         loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
         return loop.train(state)
 

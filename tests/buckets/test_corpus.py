@@ -51,11 +51,12 @@ def build_index(folder, row_format):
 
 def read(folder, row_format, batches):
     """Each row's tokens, and the seconds that they took."""
-    reader = RowReader(PreparedCorpus(folder), build_index(folder, row_format), row_format.room)
+    reader = RowReader(PreparedCorpus(folder), build_index(folder, row_format), row_format)
     started = time.monotonic()
-    found = [reader.read(numbers) for numbers in batches]
+    found = [reader.fetch(numbers) for numbers in batches]
     seconds = time.monotonic() - started
-    return [row[:n].tobytes() for batch in found for row, n in zip(*batch, strict=True)], seconds
+    rows = (pair for batch in found for pair in zip(*batch, strict=True))
+    return [row[: record["length"]].tobytes() for row, record in rows], seconds
 
 
 def host_rows(order, host, steps):

@@ -22,9 +22,10 @@ def rows_of(lines, tokenizer, row_format):
 
 
 def training_tokens(corpus, tokenizer, length, scratch):
-    reader = RowReader(corpus, corpus.row_index(RowFormat(max_length=length), scratch), length - 2)
-    texts, lengths = reader.read(np.arange(reader.rows))
-    tokens = texts[np.arange(length - 2) < lengths[:, None]]
+    row_format = RowFormat(max_length=length)
+    reader = RowReader(corpus, corpus.row_index(row_format, scratch), row_format)
+    texts, records = reader.fetch(np.arange(reader.rows))
+    tokens = texts[np.arange(length - 2) < records["length"][:, None]]
     return tokens[tokens != tokenizer.eos].tolist()
 
 

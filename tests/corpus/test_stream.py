@@ -17,7 +17,8 @@ from tests import support
 @pytest.fixture
 def make_stream(prepared, tokenizer, tmp_path):
     corpus = PreparedCorpus(as_path(prepared))
-    reader = RowReader(corpus, corpus.row_index(RowFormat(max_length=64), as_path(tmp_path)), 62)
+    row_format = RowFormat(max_length=64)
+    reader = RowReader(corpus, corpus.row_index(row_format, as_path(tmp_path)), row_format)
     return lambda seed=0, **settings: Stream(
         [reader], Order([reader.rows], [1], seed), Masker(tokenizer), 64, seed, **settings
     )

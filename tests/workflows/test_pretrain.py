@@ -18,7 +18,8 @@ from tests import parity, support
 
 def test_the_log_has_the_documented_fields(trained_run, tokenizer):
     first, *_, last = support.read_json_lines(trained_run / "metrics.jsonl")
-    assert set(first) == {"step", "loss", "grad_norm", "learning_rate", *support.TIMINGS} - {"mfu"}
+    fields = {"step", "tokens_seen", "loss", "grad_norm", "learning_rate", *support.TIMINGS}
+    assert set(first) == fields - {"mfu"}
     assert first["loss"] == pytest.approx(math.log(tokenizer.vocab_size), abs=0.1)
     assert last["eval_perplexity"] == pytest.approx(math.exp(last["eval_loss"]))
     (events,) = (trained_run / "tensorboard").iterdir()

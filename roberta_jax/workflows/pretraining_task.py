@@ -1,0 +1,91 @@
+"""From prepared corpora and a config to the stream and scorer of a pretraining run."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from roberta_jax.corpus.order import LANES, Order
+from roberta_jax.corpus.prepared import PreparedCorpus
+from roberta_jax.corpus.reader import RowReader
+from roberta_jax.corpus.row_index import IndexSummary
+from roberta_jax.corpus.stream import Stream
+from roberta_jax.storage import Path, in_bucket
+from roberta_jax.tasks.mlm import MaskedLMScorer, Pretraining
+from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.workflows import corpora, training_run
+from roberta_jax.workflows.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+
+class IndexedCorpus(NamedTuple):
+    folder: Path
+    index: Path
+    full_sentences_index: Path
+
+
+def make_pretraining(
+    settings: ConfigDict,
+    runtime: Runtime,
+    tokenizer: Tokenizer,
+    indexed: Sequence[IndexedCorpus],
+    weights: Sequence[float],
+) -> Pretraining:
+    data, seed = settings.data, settings.seed
+    row_format, masker = corpora.row_format(data), corpora.masker(data, tokenizer)
+    prepared = [PreparedCorpus(corpus.folder) for corpus in indexed]
+    readers = [RowReader(x, y.index, row_format) for x, y in zip(prepared, indexed, strict=True)]
+    rows = [reader.rows for reader in readers]
+    order = Order(rows, weights or rows, seed)
+    stream = Stream(readers, order, masker, data.max_length, seed, data.masking == "static")
+    batch_size = _rows_per_update(settings, indexed, order)
+    shape = runtime.capacity.shape_for(batch_size, data.max_length)
+    training_run.describe_layout(runtime, [shape])
+    if filler := shape.accumulation * shape.rows - batch_size:
+        waste = filler / (filler + batch_size)
+        logger.warning(
+            f"Each batch of {batch_size} needs {filler} filler rows ({waste:.0%} waste)."
+        )
+    if jax.process_count() > 1 and LANES % batch_size and any(in_bucket(x.folder) for x in indexed):
+        logger.warning(f"A batch size that divides {LANES} would need far fewer bucket reads.")
+    seen = training_run.count_steps(settings, sum(rows), batch_size) * batch_size
+    _describe_corpora(prepared, stream, seen)
+    scorer = MaskedLMScorer(runtime.model, runtime.devices, masker, row_format, shape.rows)
+    return Pretraining(prepared, stream, scorer, runtime.devices, batch_size, shape)
+
+
+def _rows_per_update(settings: ConfigDict, indexed: Sequence[IndexedCorpus], order: Order) -> int:
+    """Enough for as many tokens as `train.batch_size` rows of full sentences have."""
+
+    def mean_length(indexes: list[Path]) -> float:
+        summaries = map(IndexSummary.read, indexes)
+        return float(np.average([x.tokens / x.rows for x in summaries], weights=order.lanes))
+
+    own = mean_length([corpus.index for corpus in indexed])
+    full = mean_length([corpus.full_sentences_index for corpus in indexed])
+    asked, name = settings.train.batch_size, settings.data.format
+    rows = round(asked * full / own)
+    if rows != asked:
+        logger.info(f"{rows:,} {name} rows hold as many tokens as {asked:,} of full sentences.")
+    if own < full / 2:
+        logger.warning(
+            f"Rows average {own:.0f} tokens, so most of a batch is padding. A lower "
+            "data.max_length with a larger train.batch_size would be faster."
+        )
+    return rows
+
+
+def _describe_corpora(prepared: Sequence[PreparedCorpus], stream: Stream, seen: int) -> None:
+    for corpus, reader, lanes in zip(prepared, stream.readers, stream.order.lanes, strict=True):
+        share = lanes / LANES
+        mixing = f", {share:.1%} of the stream, {seen * share / reader.rows:,.2f} passes"
+        logger.info(
+            f"{corpus.manifest.documents:,} documents give {reader.rows:,} training rows"
+            f"{mixing if len(prepared) > 1 else ''}."
+        )
+        if skipped := reader.summary.skipped_documents:
+            logger.warning(f"Skipped {skipped:,} documents of one sentence, which give no pair.")

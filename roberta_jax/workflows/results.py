@@ -1,0 +1,119 @@
+"""What runs scored, read from their folders and grouped by setting."""
+
+import collections
+import dataclasses
+import json
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
+from roberta_jax.configs.published import RELEASED_MODELS
+from roberta_jax.storage import Path, read_json
+from roberta_jax.training.logs import METRICS_FILE
+from roberta_jax.workflows.settings import apply_overrides, task_preset
+from roberta_jax.workflows.task_catalogue import make_task
+
+SWEEP_FILE = "sweep.json"
+_FREE_KEYS = re.compile(r"mesh\.|model\.remat|train\.(micro|log|checkpoint|keep|profile)")
+
+
+def deciding(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that can change a run's result."""
+    return {key: value for key, value in config.items() if not _FREE_KEYS.match(key)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    folder: Path
+    record: RunRecord
+    setting: str | None  # Its name in a sweep.
+    metric: str
+    score: float | None  # None until it is finished.
+    published: float | None
+    # The metric at each evaluation, by the number of tokens seen.
+    curve: list[tuple[int, float]]
+
+
+def read_result(folder: Path) -> Result:
+    record, log = RunFolder(folder).read(), folder / METRICS_FILE
+    note = read_json(folder / SWEEP_FILE) if (folder / SWEEP_FILE).exists() else {}
+    # A running job's last line may be half written.
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    chosen_by = _deciding_metric(record)
+    rows = [row for row in map(json.loads, lines) if f"eval_{chosen_by}" in row]
+    scores = note.get("scores", {})
+    if not note and rows and rows[-1]["step"] == record.steps:
+        is_mlm = record.head.kind == "mlm"
+        best = rows[-1] if is_mlm else max(rows, key=lambda row: row[f"eval_{chosen_by}"])
+        scores = {key.removeprefix("eval_"): x for key, x in best.items() if "eval_" in key}
+    # The paper reports MNLI's matched set.
+    metric = "accuracy_matched" if rows and "eval_accuracy_matched" in rows[0] else chosen_by
+    size = (record.architecture.layers, record.architecture.hidden_size)
+    published = note.get("published") or RELEASED_MODELS.get(size, {}).get(record.config["task"])
+    curve = [(row["tokens_seen"], row[f"eval_{metric}"]) for row in rows]
+    setting = note.get("setting")
+    return Result(folder, record, setting, metric, scores.get(metric), published, curve)
+
+
+def _deciding_metric(record: RunRecord) -> str:
+    if record.head.kind == "mlm":
+        return "perplexity"
+    data = {key: value for key, value in record.config.items() if key.startswith("data.")}
+    config = apply_overrides(task_preset(record.config["task"]), data)
+    return make_task(config, tokenizer=None).metric  # type: ignore[arg-type]
+
+
+def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
+    """By task and name. Runs are one setting if they differ in nothing but the seed."""
+    groups = collections.defaultdict(list)
+    for result in results:
+        groups[result.setting, json.dumps(_choices(result), sort_keys=True)].append(result)
+    firsts = [group[0] for group in groups.values()]
+    named: dict[tuple[str, str], list[Result]] = {}
+    for group in groups.values():
+        task = group[0].record.config["task"]
+        named.setdefault((task, _name(group[0], firsts)), []).extend(group)
+    return named
+
+
+def _choices(result: Result) -> dict[str, Any]:
+    """In a sweep, seeds may start from different runs."""
+    record = result.record
+    config = {key: value for key, value in deciding(record.config).items() if key != "seed"}
+    sources = {key: x for key, x in record.sources.items() if key != "init" or not result.setting}
+    return config | sources
+
+
+def _name(result: Result, others: Sequence[Result]) -> str:
+    """Its name in a sweep, and the keys that tell it from others of the same name and task."""
+    own = _choices(result)
+    rivals = [_choices(other) for other in others if other.setting == result.setting]
+    rivals = [rival for rival in rivals if rival["task"] == own["task"]]
+    keys = [key for key in own if any(rival.get(key) != own[key] for rival in rivals)]
+    parts = [result.setting, *(f"{key}={own[key]}" for key in keys)]
+    return ", ".join(filter(None, parts)) or own["task"]
+
+
+def summarize(results: Sequence[Result]) -> list[dict[str, Any]]:
+    rows = []
+    for (task, name), group in by_setting(results).items():
+        scores = [result.score for result in group if result.score is not None]
+        rows.append(
+            {
+                "task": task,
+                "setting": name,
+                "metric": group[0].metric,
+                "median": statistics.median(scores) if scores else None,
+                "min": min(scores, default=None),
+                "max": max(scores, default=None),
+                "std": statistics.stdev(scores) if len(scores) > 1 else None,
+                "published": group[0].published,
+                "runs": [
+                    {"workdir": str(x.folder), "seed": x.record.config["seed"], "score": x.score}
+                    for x in group
+                ],
+            }
+        )
+    return rows

@@ -1,0 +1,154 @@
+"""Run a grid of settings and seeds; the same command goes on where it stopped."""
+
+import dataclasses
+import json
+import logging
+import re
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from roberta_jax.corpus.tfds import is_tfds
+from roberta_jax.errors import InputError, RunError
+from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json
+from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.workflows.evaluate import evaluate
+from roberta_jax.workflows.finetune import finetune
+from roberta_jax.workflows.pretrain import pretrain
+from roberta_jax.workflows.results import SWEEP_FILE, deciding, read_result, summarize
+from roberta_jax.workflows.settings import Overrides, apply_overrides, flatten, resolve_config
+from roberta_jax.workflows.sweep_spec import PlannedRun, Spec, planned_runs
+
+logger = logging.getLogger(__name__)
+
+
+def sweep(
+    spec: Spec,
+    data: PathLike,
+    workdir: PathLike,
+    *,
+    init: PathLike | None = None,
+    shard: str = "0/1",
+    overrides: Overrides | None = None,
+    encoding: str = "utf-8",
+) -> dict[str, Any]:
+    """Returns each setting's median and spread. Shard `I/N` takes every Nth run, from the Ith."""
+    join_cluster()
+    index, count = _parse_shard(shard)
+    root, given = as_path(workdir), overrides or {}
+    jobs = [_Job(run, root, str(data), init, given, encoding) for run in planned_runs(spec)]
+    if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
+        apply_overrides(jobs[0].config, {unused[0]: given[unused[0]]})  # Suggests the nearest key.
+    on_leader("checking the sweep", lambda: [*map(_Job.check, jobs)])
+    failed, waiting = [], []
+    for number, job in list(enumerate(jobs))[index::count]:
+        if _is_finished(job.folder):
+            continue
+        if job.parent and not _is_finished(job.parent):
+            waiting.append(job.run.folder)
+            continue
+        logger.info(f"Run {number + 1} of {len(jobs)}: {job.run.folder}")
+        try:
+            job.train()
+        except RunError as error:
+            if jax.process_count() > 1:
+                raise
+            logger.error(f"{job.run.folder} failed: {error}")
+            failed.append(job.run.folder)
+        jax.clear_caches()
+    if failed:
+        raise RunError(f"These runs failed: {', '.join(failed)}. `report` shows the others.")
+    if waiting:
+        logger.warning(f"{len(waiting)} runs start from other shards' runs. Run this again later.")
+    results = [read_result(job.folder) for job in jobs if _is_finished(job.folder)]
+    return {"runs": len(jobs), "finished": len(results), "settings": summarize(results)}
+
+
+def _parse_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard is {shard!r}; write I/N with I from 0 to N - 1, as in 0/4.")
+    return int(found[1]), int(found[2])
+
+
+def _is_finished(folder: Path) -> bool:
+    note = folder / SWEEP_FILE
+    return on_leader("looking for a run", lambda: note.exists() and "scores" in read_json(note))
+
+
+@dataclasses.dataclass
+class _Job:
+    run: PlannedRun
+    root: Path
+    data_root: str
+    given_init: PathLike | None
+    given_overrides: Overrides
+    encoding: str
+
+    def __post_init__(self) -> None:
+        stage, self.folder = self.run.stage, self.root / self.run.folder
+        self.parent = self.root / self.run.parent.folder if self.run.parent else None
+        self.init = self.parent or self.given_init
+        self.data = self._under_root(stage.data)
+        self.dev = self._under_root(stage.dev) if stage.dev else None
+        if swept := set(self.given_overrides) & set(self.run.varied):
+            raise InputError(f"The sweep itself sets {swept.pop()}. Change it in the sweep's file.")
+        known = flatten(resolve_config(stage.config))
+        own = {key: value for key, value in self.given_overrides.items() if key in known}
+        self.overrides: dict[str, Any] = {}
+        for layer in (stage.overrides, own, self.run.varied):
+            if layer.keys() & {"train.steps", "train.epochs"}:
+                self.overrides |= {"train.steps": None, "train.epochs": None}
+            self.overrides |= layer
+        self.config: ConfigDict = resolve_config(stage.config, self.overrides)
+
+    def _under_root(self, name: str) -> str:
+        if is_tfds(name or self.data_root):
+            return name or self.data_root
+        return str(as_path(self.data_root) / name)
+
+    @property
+    def _note(self) -> dict[str, Any]:
+        settings = deciding(flatten(self.config))
+        sources = {"data": self.data, "dev": self.dev, "init": str(self.given_init)}
+        return {
+            "setting": "/".join(self.run.setting),
+            "published": self.run.published.get(self.config.task),
+            "plan": json.loads(json.dumps(settings | sources)),
+        }
+
+    def check(self) -> None:
+        """Before the first run, so that no mistake waits for hours to show."""
+        if self.config.task != "mlm" and not self.init:
+            raise InputError("This sweep fine-tunes a model, so give --init.")
+        for source in (self.data, self.dev):
+            if source and not (is_tfds(source) or "*" in source or as_path(source).exists()):
+                raise InputError(f"{source} does not exist; the sweep looks for it under --data.")
+        if (self.folder / SWEEP_FILE).exists():
+            old, new = read_json(self.folder / SWEEP_FILE)["plan"], self._note["plan"]
+            if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
+                raise InputError(
+                    f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
+                )
+
+    def train(self) -> None:
+        stage = self.run.stage
+        shared: dict[str, Any] = {"overrides": self.overrides, "encoding": self.encoding}
+        on_leader("noting the run", lambda: self._write_note({}))
+        if self.config.task == "mlm":
+            found = pretrain(stage.config, self.data, self.folder, init=self.init, **shared)
+        else:
+            assert self.init
+            found = finetune(
+                stage.config, self.data, self.init, self.folder, dev=self.dev, **shared
+            )
+        scores = {key.removeprefix("eval_"): x for key, x in found.items() if "eval_" in key}
+        if stage.score_with is not None:
+            split = "validation" if self.config.task == "mlm" else None
+            shared["overrides"] = stage.score_with
+            scores |= evaluate(self.folder, self.dev or self.data, split=split, **shared)
+        on_leader("noting the run", lambda: self._write_note({"scores": scores}))
+
+    def _write_note(self, outcome: dict[str, Any]) -> None:
+        write_json(self.folder / SWEEP_FILE, self._note | outcome)
