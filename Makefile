@@ -28,4 +28,5 @@ $(BIN)/python:
 
 .venv/installed-dev: setup.py constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[tpu]' || echo 'libtpu did not install, so the tests that need it are skipped.'
 	touch $@ .venv/installed

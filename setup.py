@@ -47,7 +47,6 @@ setup(
         "tpu": ["jax[tpu]"],
         "dev": [
             "import-linter",
-            f"jax[tpu]; {X86_LINUX}",  # The TPU compiler, which needs no TPU.
             "mypy",
             "nltk",
             "psutil",

@@ -1,5 +1,6 @@
 """The worker script with the real pip, uv and package index. Only gcloud is fake."""
 
+import importlib.util
 import json
 import shlex
 import shutil
@@ -19,6 +20,7 @@ from tests.launch.harness import launch, tiny_pretraining, trained_steps, write_
 pytestmark = pytest.mark.acceptance
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="libtpu is not installed.")
 def test_a_worker_installs_the_wheel_and_runs_it(cloud, programs, tmp_path, monkeypatch, capsys):
     write_program(programs / "python3", f'exec {shlex.quote(sys.executable)} "$@"')
     # uv passes over the Python of a virtual environment.
