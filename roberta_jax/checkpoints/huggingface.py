@@ -24,7 +24,7 @@ MODEL_TYPES = ("roberta", "xlm-roberta", "camembert")
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
 
-_CLASSES: dict[HeadKind, str] = {
+MODEL_CLASSES: dict[HeadKind, str] = {
     "mlm": "ForMaskedLM",
     "classification": "ForSequenceClassification",
     "regression": "ForSequenceClassification",
@@ -83,7 +83,9 @@ def read_huggingface(folder: Path, name: str) -> StoredModel:
 
 def _head(config: dict[str, Any]) -> Head | None:
     model_class = (config.get("architectures") or [""])[0]
-    kind = next((kind for kind, ending in _CLASSES.items() if model_class.endswith(ending)), None)
+    kind = next(
+        (kind for kind, ending in MODEL_CLASSES.items() if model_class.endswith(ending)), None
+    )
     if kind != "classification":
         return Head(kind) if kind else None
     if config.get("problem_type") == "multi_label_classification":
@@ -140,7 +142,7 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
     tensors[_POSITIONS] = _shift_rows(tensors[_POSITIONS], shift)
     config = {
         "model_type": "roberta",
-        "architectures": [f"Roberta{_CLASSES[head.kind]}"],
+        "architectures": [f"Roberta{MODEL_CLASSES[head.kind]}"],
         **{theirs: getattr(architecture, ours) for ours, theirs in _SIZES.items()},
         **_FIXED,
         "max_position_embeddings": architecture.positions + shift,

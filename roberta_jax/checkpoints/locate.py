@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_PATTERN, read_huggingface
 from roberta_jax.checkpoints.orbax_store import DamagedCheckpoint
@@ -76,14 +77,23 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
         record.config,
         tuple(record.identity["data"]),
         run.path,
+        functools.partial(_read_evaluation, run, steps, step),
     )
 
 
-def _read_run(run: RunFolder, steps: list[int], step: int | None, shapes: Parameters) -> Parameters:
+def _meant_step(run: RunFolder, steps: list[int], step: int | None) -> int:
     """Without a step, a fine-tuning run means its best checkpoint and any other its newest."""
+    return step or run.checkpoints.read_progress(steps[-1])["best_step"] or steps[-1]
+
+
+def _read_evaluation(run: RunFolder, steps: list[int], step: int | None) -> dict[str, Any]:
+    step = _meant_step(run, steps, step)
+    latest = run.checkpoints.read_progress(step)["evaluation"]
+    return latest if latest and latest["step"] == step else {}
+
+
+def _read_run(run: RunFolder, steps: list[int], step: int | None, shapes: Parameters) -> Parameters:
     try:
-        if step is None:
-            step = run.checkpoints.read_progress(steps[-1])["best_step"] or steps[-1]
-        return run.checkpoints.read_parameters(step, shapes)
+        return run.checkpoints.read_parameters(_meant_step(run, steps, step), shapes)
     except DamagedCheckpoint as error:
         raise InputError(f"{error}\nChoose another with {run.path}@STEP, from {steps}.") from None

@@ -29,6 +29,8 @@ class StoredModel:
     # Fingerprints of its training data.
     trained_on: tuple[str, ...] = ()
     run_folder: Path | None = None
+    # Reads how these very weights scored during their run, if they were evaluated.
+    read_evaluation: Callable[[], dict[str, Any]] = dict
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:

@@ -69,7 +69,7 @@ def draw_pairs(
     moved = np.take_along_axis(second, np.clip(past_first - SEPARATORS, 0, room - 1), axis=1)
     texts = np.select(
         [past_first < 0, past_first < SEPARATORS],
-        [np.pad(first, ((0, 0), (0, SEPARATORS))), separator],
+        [np.pad(first, ((0, 0), (0, SEPARATORS))), np.int32(separator)],
         moved,
     )
     return {

@@ -135,3 +135,14 @@ def test_the_gpu_model_lowers_to_cudnn(monkeypatch):
     program = trainer.lower(batch, platform="cuda").as_text()
     assert "__cudnn$fmha" in program and "Backward" in program
     assert "LayoutConstraint" not in program
+
+
+@pytest.mark.parametrize(("attention", "dropout"), [("reference", 0.1), ("splash", 0.0)])
+def test_the_tpu_step_lowers_without_what_only_the_cpu_needs(attention, dropout):
+    compute = Compute("bfloat16", dropout=0.1, attention_dropout=dropout, attention=attention)
+    model = roberta(dataclasses.replace(BASE, layers=2), Head("mlm"), compute)
+    trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), Devices.arrange(), 0)
+    batch = {name: array[None] for name, array in empty_batch(512, 77).items()}
+    program = trainer.lower(batch, platform="tpu").as_text()
+    assert ("tpu_custom_call" in program) == (attention == "splash")
+    assert "LayoutConstraint" not in program

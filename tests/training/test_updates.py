@@ -133,3 +133,15 @@ def test_batches_without_a_masked_token_stay_finite(tokenizer_folder, tmp_path):
     )
     losses = support.logged(run, "loss")
     assert 0 in losses and np.isfinite(losses).all() and np.isfinite(support.weights(run)).all()
+
+
+def test_berts_weight_decay_spares_biases_and_norms(torch_folder):
+    start = open_model(torch_folder).parameters
+    optimizer = Optimizer(1, 0.1, 0, 0.5, decay_biases=False)
+    zeros = jax.tree.map(np.zeros_like, start)
+    decayed, _ = optimizer.apply(start, optimizer.initial_moments(start), zeros, np.int32(0))
+    for (path, before), after in zip(
+        jax.tree.leaves_with_path(start), jax.tree.leaves(decayed), strict=True
+    ):
+        is_vector = before.ndim - ("layers" in str(path)) == 1
+        np.testing.assert_allclose(after, before * (1 if is_vector else 0.95), atol=1e-6)

@@ -269,3 +269,15 @@ def test_bad_data_is_refused_before_step_1(torch_folder, tmp_path, train, dev, s
 def test_a_model_without_the_head_is_refused(torch_folder, tmp_path, task):
     with pytest.raises(InputError, match="has a mlm head"):
         roberta_jax.evaluate(torch_folder, tmp_path, task=task)
+
+
+def test_the_model_card_has_the_data_the_best_scores_and_the_settings(finetuned):
+    run, export, _ = finetuned("classes")
+    card = (export / "README.md").read_text()
+    blocks = {x.split("\n")[0]: json.loads(x.partition("\n")[2]) for x in card.split("\n## ")[1:]}
+    assert blocks["Labels"] == sorted(support.WHO[:3])
+    assert blocks["Training data and starting model"]["data"] == ["train.jsonl"]
+    best = max(support.logged(run, "eval_macro_f1"))
+    assert blocks["Scores on held-out data"]["eval_macro_f1"] == best
+    assert blocks["Settings"]["optimizer.learning_rate"] == 5e-3
+    assert "AutoModelForSequenceClassification" in card and str(run.parent) not in card

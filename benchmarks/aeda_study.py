@@ -1,0 +1,227 @@
+"""Does AEDA help? The paper's study, on this library's trainer and augmentation stage.
+
+A sample of the training file is split before it is augmented, and its dev part picks the weights
+that are tested. `control` has no augmentation, but as many updates and evaluations as the
+augmented arms. Finished runs are kept in the workdir, and the same command goes on.
+"""
+
+import argparse
+import collections
+import itertools
+import json
+import math
+import pathlib
+import shutil
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from matplotlib.figure import Figure
+
+import roberta_jax
+from benchmarks import aeda_models
+from roberta_jax.cli import cpu_memory, process
+from roberta_jax.model.blueprint import Blueprint
+from roberta_jax.tasks.classification import Labelled
+from roberta_jax.tasks.dev_split import choose_dev
+from roberta_jax.tasks.finetuning import TrainingSet
+from roberta_jax.tasks.supervised import json_lines
+from roberta_jax.text.augmentation import Augmentation
+from roberta_jax.text.shuffling import permute
+from roberta_jax.training.optimizer import Optimizer
+from roberta_jax.training.sharding import Batch, Devices
+from roberta_jax.training.step import Trainer
+from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.workflows.task_catalogue import make_task
+
+# The paper's input lengths, in words.
+LENGTHS = {"sst2": 50, "cr": 50, "subj": 40, "trec": 25, "pc": 25}
+NETWORKS = {"cnn": aeda_models.CNN, "bilstm": aeda_models.BiLSTM}
+ARMS = ("none", "control", "eda", "aeda")
+BATCH_SIZE = 32
+COLUMNS = {"data.text_columns": "1", "data.label_column": "0", "data.header": False}
+TASK = make_task(resolve_config("classify", COLUMNS), tokenizer=None)
+
+
+class Run(NamedTuple):
+    model: str
+    size: int  # 0 is the whole file.
+    data_set: str
+    seed: int
+    arm: str
+    copies: int
+    epochs: int
+    vectors: str
+
+    @property
+    def augmentation(self) -> Augmentation:
+        is_on = self.arm in ("eda", "aeda")
+        return Augmentation(self.arm, self.copies, self.seed) if is_on else Augmentation()
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return math.ceil(examples * (1 if self.arm == "none" else 1 + self.copies) / BATCH_SIZE)
+
+
+class Splits(NamedTuple):
+    train: list[Labelled]
+    dev: list[Labelled]
+    test: list[Labelled]
+
+
+def read_splits(root: str, run: Run) -> Splits:
+    rows, test = (
+        TASK.read(f"{root}/{run.data_set}/{x}.txt", x, "utf-8") for x in ("train", "test")
+    )
+    rows = [
+        rows[at] for at in permute(np.arange(len(rows)), len(rows), run.seed)[: run.size or None]
+    ]
+    dev = choose_dev([*map(TASK.split_key, rows)], 0.1, run.seed)
+    train = [row for at, row in enumerate(rows) if at not in dev]
+    return Splits(train, [rows[at] for at in sorted(dev)], test)
+
+
+class CrossEntropy:
+    def weights(self, batch: Batch) -> dict[str, Any]:
+        return {"label": np.float32(batch["label"].size)}
+
+    def losses(self, model: Any, batch: Batch, key: Any) -> dict[str, Any]:
+        logits = model(batch["words"], key)
+        return {
+            "label": optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"]).sum()
+        }
+
+
+def train_network(run: Run, splits: Splits, glove: str | None) -> float:
+    training_set = TrainingSet(TASK, splits.train, run.augmentation, BATCH_SIZE, run.seed)
+    per_epoch = run.steps_per_epoch(len(splits.train))
+    batches = [training_set.examples(step) for step in range(run.epochs * per_epoch)]
+    words = {word for x in itertools.chain(*batches, *splits) for word in x.texts[0].split()}
+    vectors = (aeda_models.glove_vectors if glove else aeda_models.model_vectors)(
+        run.vectors, words
+    )
+    numbers = {word: number for number, word in enumerate(vectors, 1)}
+    table = np.pad(np.stack([*vectors.values()]), ((1, 0), (0, 0)))  # Unknown words are zero.
+    labels, length = sorted({x.label for x in itertools.chain(*splits)}), LENGTHS[run.data_set]
+
+    def encode(examples: Sequence[Labelled]) -> Batch:
+        ids = [[numbers.get(word, 0) for word in x.texts[0].split()[:length]] for x in examples]
+        ids = np.array([row + [0] * (length - len(row)) for row in ids])
+        label = np.array([labels.index(x.label) for x in examples], np.int32)
+        return {"words": table[ids], "example_ids": ids.astype(np.int32), "label": label}
+
+    model = Blueprint.of(lambda rngs: NETWORKS[run.model](table.shape[1], len(labels), rngs))
+    adam = Optimizer(len(batches), 1e-3, warmup=0, weight_decay=0, beta2=0.999, epsilon=1e-7)
+    trainer = Trainer(
+        model, CrossEntropy(), adam, Devices.arrange(devices=jax.devices()[:1]), run.seed
+    )
+    classify = jax.jit(lambda parameters, words: model.bind(parameters)(words, None))
+    state, dev, test = trainer.initial_state({}), encode(splits.dev), encode(splits.test)
+    lowest, best = math.inf, None
+    for step, examples in enumerate(batches):
+        batch = {name: array[None] for name, array in encode(examples).items()}
+        state, _ = trainer.update(state, batch, step)
+        if (step + 1) % per_epoch == 0:
+            logits = classify(state.parameters, dev["words"])
+            loss = optax.softmax_cross_entropy_with_integer_labels(logits, dev["label"]).mean()
+            if loss < lowest:
+                lowest, best = loss, jax.tree.map(np.array, state.parameters)
+    return float(np.mean(classify(best, test["words"]).argmax(-1) == test["label"]))
+
+
+def train_encoder(run: Run, splits: Splits, folder: pathlib.Path) -> float:
+    folder.mkdir(parents=True, exist_ok=True)
+    known = {example.label for example in splits.train}
+    # A small sample may lack a rare class, whose test rows then count as wrong.
+    scorable = [[x for x in part if x.label in known] for part in splits]
+    train, dev, test = (folder / f"{name}.jsonl" for name in Splits._fields)
+    for path, part in zip((train, dev, test), scorable, strict=True):
+        path.write_text(json_lines([{"text": x.texts[0], "label": x.label} for x in part]))
+    per_epoch = run.steps_per_epoch(len(splits.train))
+    settings = {
+        "seed": run.seed,
+        "train.batch_size": BATCH_SIZE,
+        "train.steps": run.epochs * per_epoch,
+        "train.eval_every": per_epoch,
+        "optimizer.learning_rate": 5e-5,
+        "augment.method": run.augmentation.method,
+        "augment.copies": run.augmentation.copies,
+    }
+    roberta_jax.finetune("classify", train, run.model, folder / "run", dev=dev, overrides=settings)
+    scores = roberta_jax.evaluate(folder / "run", test)
+    shutil.rmtree(folder)
+    return scores["accuracy"] * scores["examples"] / len(splits.test)
+
+
+def summarize(results: dict[Run, float], arms: Sequence[str], folder: pathlib.Path) -> None:
+    """Prints mean test accuracy and its deviation over seeds, and plots each arm's gain."""
+    cells = collections.defaultdict(lambda: collections.defaultdict(list))
+    for run, accuracy in results.items():
+        cells[run.model, run.size or "all", run.data_set][run.arm].append(100 * accuracy)
+    print(f"| Model | Examples | Data | {' | '.join(arms)} |\n{'|---' * (3 + len(arms))}|")
+    figure = Figure((8, 1.5 + 0.45 * len(cells)), layout="constrained")
+    axes = figure.subplots()
+    for place, (key, scores) in enumerate(cells.items()):
+        shown = [
+            f"{statistics.mean(x):.1f}" + (f" ± {statistics.stdev(x):.1f}" if len(x) > 1 else "")
+            for x in map(scores.get, arms)
+        ]
+        print(f"| {' | '.join(map(str, [*key, *shown]))} |")
+        for number, arm in enumerate(arms[1:]):
+            gains = np.subtract(scores[arm], scores[arms[0]])
+            places = [place + 0.2 * (number - 1)] * len(gains)
+            axes.plot(gains, places, f"C{number}o-", alpha=0.7, label=None if place else arm)
+    axes.set_yticks(range(len(cells)), [" ".join(map(str, key)) for key in cells], parse_math=False)
+    axes.set(xlabel=f"Test accuracy over `{arms[0]}`, in points, for each seed")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper right", ncols=3)
+    figure.savefig(folder / "gains.png", dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="holds SET/train.txt and SET/test.txt: label, tab, text")
+    parser.add_argument("--workdir", required=True, type=pathlib.Path)
+    parser.add_argument("--models", nargs="+", default=[*NETWORKS], help="or any RoBERTa model")
+    parser.add_argument("--sets", nargs="+", default=[*LENGTHS], choices=LENGTHS)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[500, 2000, 5000, 0], help="0: all")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
+    parser.add_argument("--arms", nargs="+", default=ARMS, choices=ARMS)
+    parser.add_argument("--copies", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=10)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--glove", help="such as glove.840B.300d.txt")
+    source.add_argument("--vectors-from", default="FacebookAI/roberta-base", metavar="MODEL")
+    given = parser.parse_args()
+    process.set_up_process()
+    cpu_memory.tune_for_cpu()
+    process.set_up_jax()
+    if not given.glove and set(given.models) & set(NETWORKS):
+        print(f"Without --glove, the frozen word vectors come from {given.vectors_from}.\n")
+    given.workdir.mkdir(parents=True, exist_ok=True)
+    log = given.workdir / "runs.jsonl"
+    rows = [*map(json.loads, log.read_text().splitlines())] if log.exists() else []
+    done = {Run(*map(row.get, Run._fields)): row["accuracy"] for row in rows}
+    grid = itertools.product(given.models, given.sizes, given.sets, given.seeds, given.arms)
+    vectors = given.glove or given.vectors_from
+    runs = [Run(*x, given.copies, given.epochs, vectors if x[0] in NETWORKS else "") for x in grid]
+    for run in runs:
+        if run in done:
+            continue
+        splits = read_splits(given.data, run)
+        if run.model in NETWORKS:
+            done[run] = train_network(run, splits, given.glove)
+        else:
+            name = "-".join(map(str, run)).replace("/", "_")
+            done[run] = train_encoder(run, splits, given.workdir / name)
+        with log.open("a") as file:
+            file.write(json.dumps(run._asdict() | {"accuracy": done[run]}) + "\n")
+        jax.clear_caches()
+    summarize({run: done[run] for run in runs}, given.arms, given.workdir)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Fine-tune on a seeded sample of SQuAD 1.1 or RACE-middle for one epoch, as a CPU can."""
+
+import argparse
+import json
+import pathlib
+import random
+
+import roberta_jax
+from roberta_jax.cli import cpu_memory, process
+from roberta_jax.tasks.supervised import json_lines
+from roberta_jax.workflows.settings import preset
+from roberta_jax.workflows.task_catalogue import make_task
+
+# Training and dev questions, batch size and rate. The presets' batches would give too few updates.
+SAMPLES = {"squad:v1": (4000, 1000, 16, 3e-5), "race": (1200, 500, 8, 1e-5)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=SAMPLES)
+    parser.add_argument("--data", required=True, help="SQuAD's training file, or the RACE folder")
+    parser.add_argument("--dev", help="SQuAD's dev file")
+    parser.add_argument("--init", default="FacebookAI/roberta-base")
+    parser.add_argument("--workdir", required=True, type=pathlib.Path)
+    given = parser.parse_args()
+    if given.task != "race" and not given.dev:
+        parser.error("SQuAD needs --dev")
+    process.set_up_process()
+    process.set_up_logging()
+    cpu_memory.tune_for_cpu()
+    process.set_up_jax()
+    *counts, batch_size, rate = SAMPLES[given.task]
+    task, sources = make_task(preset(given.task), None), (given.data, given.dev or given.data)
+    given.workdir.mkdir(parents=True, exist_ok=True)
+    for split, source, count in zip(("train", "dev"), sources, counts, strict=True):
+        rows = [*map(task.as_row, task.read(source, split, "utf-8"))]
+        rows = [row for row in rows if row.get("level") != "high"]
+        (given.workdir / f"{split}.jsonl").write_text(
+            json_lines(random.Random(0).sample(rows, count))
+        )
+    settings = {"train.epochs": 1, "train.batch_size": batch_size, "optimizer.learning_rate": rate}
+    train, dev, run = (given.workdir / name for name in ("train.jsonl", "dev.jsonl", "run"))
+    print(
+        json.dumps(
+            roberta_jax.finetune(given.task, train, given.init, run, dev=dev, overrides=settings)
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+import json
+import math
+import statistics
+
+import pytest
+from matplotlib import image
+
+import roberta_jax
+from roberta_jax import InputError, RunError
+from roberta_jax.cli.main import main
+from roberta_jax.configs import sweeps
+from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.workflows.sweep_spec import planned_runs
+from tests import support
+from tests.tasks import samples
+
+PRETRAINING = {"config": "pretrain:tiny", "data": "text.txt"}
+PRETRAINING["overrides"] = support.SMALL | {"train.steps": 4, "tokenizer.vocab_size": 300}
+FINETUNING = {"config": "classify", "data": "rows.jsonl", "name": "tune"}
+FINETUNING["overrides"] = support.EXACT | {"train.steps": 2, "data.max_length": 32}
+SPEC = PRETRAINING | {
+    "grid": {"optimizer.learning_rate": [0.0, 0.01]},
+    "seeds": [0, 1],
+    "score_with": {"data.max_length": 16},
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("root")
+    (folder / "text.txt").write_text(support.stories(100))
+    support.write_json_lines(folder / "rows.jsonl", samples.rows("classes", 40))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def swept(root, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    counts = [roberta_jax.sweep(SPEC, root, folder, shard=x)["finished"] for x in ("1/2", "0/2")]
+    assert counts == [2, 4]
+    return folder
+
+
+def test_a_finished_sweep_is_skipped_and_gives_median_and_spread(swept, root):
+    before = support.contents(swept)
+    rows = roberta_jax.sweep(SPEC, root, swept, overrides={"train.keep_last": 5})["settings"]
+    assert support.contents(swept) == before
+    assert [row["setting"] for row in rows] == ["learning_rate=0.0", "learning_rate=0.01"]
+    runs = [swept / "learning_rate=0.01" / f"seed-{seed}" for seed in (0, 1)]
+    scores = [
+        roberta_jax.evaluate(run, root / "text.txt", overrides=SPEC["score_with"])["perplexity"]
+        for run in runs
+    ]
+    assert [rows[1][key] for key in ("median", "min", "max", "std")] == pytest.approx(
+        [sum(scores) / 2, min(scores), max(scores), abs(scores[0] - scores[1]) / math.sqrt(2)]
+    )
+    assert rows[1]["max"] < rows[0]["min"]
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "message"),
+    [
+        ({}, {"overrides": {"train.steps": 9}}, "another train.steps"),
+        ({}, {"overrides": {"optimizer.learning_rate": 1}}, "sweep itself sets"),
+        ({}, {"overrides": {"train.step": 1}}, "Did you mean train.steps"),
+        ({}, {"shard": "2/2"}, "I from 0"),
+        ({"grid": {"train.bach_size": [1]}}, {}, "Did you mean train.batch_size"),
+        ({"grid": {"train.steps": 3}}, {}, "list of values"),
+        ({"seed": 3}, {}, "some of config"),
+        ({"seeds": [0, 0]}, {}, "runs that differ"),
+        ({"then": [FINETUNING | {"data": "absent.csv"}]}, {}, "absent.csv does not exist"),
+        (FINETUNING, {}, "give --init"),
+    ],
+)
+def test_a_mistake_shows_before_any_run(swept, root, change, arguments, message):
+    before = support.contents(swept)
+    with pytest.raises(InputError, match=message):
+        roberta_jax.sweep(SPEC | change, root, swept, **arguments)
+    assert support.contents(swept) == before
+
+
+def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tmp_path, caplog):
+    arms = {"wild": {"optimizer.learning_rate": 1e30, "optimizer.warmup": 0}, "calm": {}}
+    published = {"calm": {"classify": 0.9}}
+    spec = PRETRAINING | {"arms": arms, "then": [FINETUNING], "published": published}
+    assert roberta_jax.sweep(spec, root, tmp_path, shard="1/2")["finished"] == 0
+    assert "2 runs start from other shards' runs" in caplog.text
+    with pytest.raises(RunError, match="failed: wild/seed-0"):
+        roberta_jax.sweep(spec, root, tmp_path)
+    record = json.loads((tmp_path / "calm/tune/seed-0-0/run.json").read_text())
+    assert record["sources"]["init"] == str(tmp_path / "calm/seed-0")
+    rows = roberta_jax.report(tmp_path, tmp_path / "report")["settings"]
+    assert {x["setting"]: (x["median"] is None, x["published"]) for x in rows} == {
+        "calm": (False, None),
+        "calm/tune": (False, 0.9),
+        "wild": (True, None),
+    }
+
+
+def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
+    root, trained_run, tmp_path, capsys
+):
+    best = []
+    for name, seed, data in (
+        ("a", 0, "rows.jsonl"),
+        ("b", 1, "rows.jsonl"),
+        ("c", 0, "$|<b>$.jsonl"),
+    ):
+        (tmp_path / data).write_text((root / "rows.jsonl").read_text())
+        settings = FINETUNING["overrides"] | {"seed": seed, "train.eval_every": 1}
+        run = tmp_path / "runs" / name
+        roberta_jax.finetune("classify", tmp_path / data, trained_run, run, overrides=settings)
+        best.append(max(support.logged(run, "eval_macro_f1")))
+    assert main(["report", str(tmp_path / "runs"), str(trained_run), f"--out={tmp_path}/out"]) == 0
+    two, one, mlm = json.loads(capsys.readouterr().out)["settings"]
+    assert (two["median"], one["median"]) == (statistics.median(best[:2]), best[2])
+    assert "rows.jsonl" in two["setting"] and [run["seed"] for run in two["runs"]] == [0, 1]
+    assert mlm["median"] == support.logged(trained_run, "eval_perplexity")[-1]
+    assert r"\$\|\<b\>\$.jsonl" in (tmp_path / "out/report.md").read_text()
+    pictures = list((tmp_path / "out").glob("*.png"))
+    assert len(pictures) == 4 and all(image.imread(x).std() > 0.01 for x in pictures)
+
+
+@pytest.mark.parametrize("name", sweeps.VARIANTS)
+def test_every_ready_sweep_has_valid_settings(name):
+    for run in planned_runs(name):
+        assert resolve_config(run.stage.config, {**run.stage.overrides, **run.varied}).task
+
+
+def test_the_glue_sweep_is_the_papers_grid():
+    runs = [run for run in planned_runs("glue") if run.stage.config == "glue:rte"]
+    assert {tuple(run.varied.values()) for run in runs} == {
+        (rate, batch, seed)
+        for rate in (1e-5, 2e-5, 3e-5)
+        for batch in (16, 32)
+        for seed in range(5)
+    }
