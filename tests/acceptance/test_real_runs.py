@@ -68,7 +68,7 @@ def test_training_works_after_either_import_order(text_file, tmp_path, order):
 
 
 def test_twenty_kills_lose_no_checkpoint_and_change_no_weight(prepared, tmp_path):
-    settings = support.SMALL | support.DROPOUT | {"train.steps": 150, "train.checkpoint_every": 2}
+    settings = support.SMALL | support.DROPOUT | {"train.steps": 300, "train.checkpoint_every": 2}
     whole, run, rng = tmp_path / "whole", tmp_path / "run", random.Random(0)
 
     def start(folder, changes):
@@ -77,11 +77,12 @@ def test_twenty_kills_lose_no_checkpoint_and_change_no_weight(prepared, tmp_path
 
     support.finish(*start(whole, {"train.checkpoint_every": 0}))
     newest = during_a_save = 0
-    for _ in range(20):
-        hosts = start(run, {})
-        events = len(list(run.glob("tensorboard/*")))
-        support.wait_until(lambda seen=events: len(list(run.glob("tensorboard/*"))) > seen, *hosts)
-        time.sleep(rng.uniform(0, 1))
+    for kill in range(20):
+        # Most kills wait for a new checkpoint, however slow the machine; the rest hit a resume.
+        sign = "checkpoints/*/commit_success.txt" if kill % 4 < 3 else "tensorboard/*"
+        before, hosts = set(run.glob(sign)), start(run, {})
+        support.wait_until(lambda sign=sign, before=before: set(run.glob(sign)) - before, *hosts)
+        time.sleep(rng.uniform(0, 0.5))
         finished = support.saved_steps(run)
         rng.shuffle(hosts)
         for host in hosts:
