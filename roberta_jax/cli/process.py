@@ -11,9 +11,9 @@ from roberta_jax.errors import Preempted
 from roberta_jax.training.cluster_environment import describes_cluster
 from roberta_jax.training.signals import note_sigterm
 
+# Not GRPC_VERBOSITY=NONE: that also hides why native code aborts.
 _QUIET = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    "GRPC_VERBOSITY": "NONE",
     "GLOG_minloglevel": "3",
     "HF_HUB_VERBOSITY": "error",
 }
@@ -41,6 +41,10 @@ def set_up_process() -> None:
         os.environ.setdefault(name, value)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if describes_cluster(os.environ):
+        # Gloo prints to the standard output, which is for results alone.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
 
 

@@ -42,6 +42,7 @@ def test_any_number_of_hosts_trains_alike(
     words = pretrain_words(text_file, tmp_path, SETTINGS | mesh | {"tokenizer.vocab_size": 400})
     outputs = support.finish(*support.start_cluster(*words, processes=processes, devices=devices))
     assert sum(log.count("Training a byte-bpe tokenizer") for _, log in outputs) == 1
+    assert json.loads("".join(printed for printed, _ in outputs))["workdir"] == str(tmp_path)
     assert_same_losses(tmp_path, trained_run)
     assert support.weights(tmp_path) == pytest.approx(support.weights(trained_run), abs=1e-4)
 
@@ -78,7 +79,8 @@ def test_the_survivor_says_what_it_waited_for(prepared, tmp_path, victim, blow):
         for host in hosts:
             host.kill()
     assert hosts[1 - victim].returncode not in (0, 75)
-    assert "waiting for step" in log, log
+    # JAX may notice first that its coordinator is gone, and abort.
+    assert "waiting for step" in log or (victim == 0 and "another task died" in log), log
 
 
 @pytest.mark.acceptance
