@@ -121,6 +121,13 @@ def test_splash_matches_the_reference_with_gradients():
     np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
+def lowered_step(compute, platform):
+    model = roberta(dataclasses.replace(BASE, layers=2), Head("mlm"), compute)
+    trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), Devices.arrange(), 0)
+    batch = {name: array[None] for name, array in empty_batch(512, 77).items()}
+    return trainer.lower(batch, platform=platform).as_text()
+
+
 def test_the_gpu_model_lowers_to_cudnn(monkeypatch):
     from jax._src.cudnn import fused_attention_stablehlo as kernel
 
@@ -129,10 +136,7 @@ def test_the_gpu_model_lowers_to_cudnn(monkeypatch):
     monkeypatch.setattr(kernel, "check_compute_capability", lambda capability: True)
     monkeypatch.setattr(kernel, "is_cuda_compute_capability_equal", lambda capability: True)
     compute = Compute("bfloat16", dropout=0.1, attention="cudnn")
-    model = roberta(dataclasses.replace(BASE, layers=2), Head("mlm"), compute)
-    trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), Devices.arrange(), 0)
-    batch = {name: array[None] for name, array in empty_batch(512, 77).items()}
-    program = trainer.lower(batch, platform="cuda").as_text()
+    program = lowered_step(compute, "cuda")
     assert "__cudnn$fmha" in program and "Backward" in program
     assert "LayoutConstraint" not in program
 
@@ -140,9 +144,6 @@ def test_the_gpu_model_lowers_to_cudnn(monkeypatch):
 @pytest.mark.parametrize(("attention", "dropout"), [("reference", 0.1), ("splash", 0.0)])
 def test_the_tpu_step_lowers_without_what_only_the_cpu_needs(attention, dropout):
     compute = Compute("bfloat16", dropout=0.1, attention_dropout=dropout, attention=attention)
-    model = roberta(dataclasses.replace(BASE, layers=2), Head("mlm"), compute)
-    trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), Devices.arrange(), 0)
-    batch = {name: array[None] for name, array in empty_batch(512, 77).items()}
-    program = trainer.lower(batch, platform="tpu").as_text()
+    program = lowered_step(compute, "tpu")
     assert ("tpu_custom_call" in program) == (attention == "splash")
     assert "LayoutConstraint" not in program
