@@ -25,9 +25,9 @@ import roberta_jax
 from benchmarks import aeda_models
 from roberta_jax.cli import cpu_memory, process
 from roberta_jax.model.blueprint import Blueprint
-from roberta_jax.tasks.classification import Labelled
 from roberta_jax.tasks.dev_split import choose_dev
 from roberta_jax.tasks.finetuning import TrainingSet
+from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.supervised import json_lines
 from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.text.shuffling import permute

@@ -1,6 +1,9 @@
 """Train a RoBERTa encoder on JAX. Names load on first use, so that importing this is quick."""
 
+import contextlib
 import importlib
+import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from roberta_jax.errors import InputError, Preempted, RunError
@@ -47,9 +50,25 @@ _MODULES = {"load": "loaded_model", "train_tokenizer": "tokenizer"}
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        importlib.import_module(f"{__name__}.workflows.{_MODULES.get(name, name)}"), name
-    )
+    with _root_logger_left_alone():
+        module = importlib.import_module(f"{__name__}.workflows.{_MODULES.get(name, name)}")
+    function = globals()[name] = _root_logger_left_alone()(getattr(module, name))
+    function.__module__ = __name__  # Where pickle looks for it.
+    return function
+
+
+@contextlib.contextmanager
+def _root_logger_left_alone() -> Iterator[None]:
+    """Orbax and TFDS log through absl, which configures a root logger that has no handler. The
+    caller's own `logging.basicConfig` would then do nothing."""
+    root = logging.getLogger()
+    stand_in = logging.NullHandler() if root.handlers else logging.StreamHandler()
+    stand_in.setLevel(logging.WARNING)  # What shows where there is no handler at all.
+    root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        root.removeHandler(stand_in)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,10 @@
 """Files on a local disk or in a bucket. A bucket cannot append, rename or map a file."""
 
 import collections
+import contextlib
+import fcntl
 import json
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +15,8 @@ import fsspec
 from etils import epath
 
 from roberta_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 # Otherwise epath imports TensorFlow to reach a bucket.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -43,10 +48,38 @@ def write_whole(path: Path, content: bytes | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(data)
-        os.replace(draft, path)
+        with naming_errors(path):
+            draft.write_bytes(data)
+            os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """A write that finds the disk full does not say to which file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep a second command out. Buckets, and some network file systems, have no locks."""
+    if in_bucket(folder):
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / ".lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another run is using {folder} right now.") from None
+        except OSError:
+            logger.warning(f"{folder} cannot be locked; start only one run in it.")
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -56,14 +89,25 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+@contextlib.contextmanager
+def interpreting(path: Path) -> Iterator[None]:
+    """Wrap the code that relies on a JSON file's layout."""
+    try:
+        yield
+    except KeyError as key:
+        raise InputError(f"{path} lacks {key}.") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read the manifest of a stored format, unless a later release wrote it."""
     manifest = read_json(path)
-    if not isinstance(manifest, dict) or "format_version" not in manifest:
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
         raise InputError(f"{path} was not written by roberta_jax.")
     if manifest["format_version"] > newest:
         raise InputError(

@@ -13,7 +13,7 @@ from roberta_jax.checkpoints.tensor_names import Tensors, from_tensors, to_tenso
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.spec import FIRST_POSITION, Architecture, Head, HeadKind
-from roberta_jax.storage import Path, read_json, write_json, write_whole
+from roberta_jax.storage import Path, interpreting, read_json, write_json, write_whole
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
 CONFIG_FILE = "config.json"
@@ -52,7 +52,11 @@ _SEGMENTS = "roberta.embeddings.token_type_embeddings.weight"
 
 
 def read_huggingface(folder: Path, name: str) -> StoredModel:
-    config = read_json(folder / CONFIG_FILE)
+    with interpreting(folder / CONFIG_FILE):
+        return _described_model(read_json(folder / CONFIG_FILE), folder, name)
+
+
+def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredModel:
     if config.get("model_type") not in MODEL_TYPES:
         raise InputError(
             f"{name} is a {config.get('model_type')!r} model; supported: {', '.join(MODEL_TYPES)}."
@@ -62,11 +66,8 @@ def read_huggingface(folder: Path, name: str) -> StoredModel:
             raise InputError(f"{name} has {key}={config[key]!r}; only {value!r} is supported.")
     # Transformers numbers positions from the padding id plus one.
     shift = config.get("pad_token_id", 1) + 1 - FIRST_POSITION
-    try:
-        sizes = {ours: config[theirs] for ours, theirs in _SIZES.items()}
-        architecture = Architecture(**sizes, positions=config["max_position_embeddings"] - shift)
-    except KeyError as key:
-        raise InputError(f"{folder / CONFIG_FILE} lacks {key}.") from None
+    sizes = {ours: config[theirs] for ours, theirs in _SIZES.items()}
+    architecture = Architecture(**sizes, positions=config["max_position_embeddings"] - shift)
     head = _head(config)
     read = functools.partial(_read_parameters, folder, name, head.kind if head else "mlm", shift)
     ours = config.get(OUR_ENTRY, {})
@@ -78,6 +79,7 @@ def read_huggingface(folder: Path, name: str) -> StoredModel:
         read,
         ours.get("config", {}),
         tuple(ours.get("trained_on", ())),
+        ours.get("trained_length"),
     )
 
 
@@ -101,7 +103,8 @@ def _read_parameters(
 ) -> Parameters:
     files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
     if not files[0].exists() and index.exists():
-        files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
+        with interpreting(index):
+            files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
     if not files[0].exists():
         raise InputError(
             f"{name} has no model.safetensors. Pickled weights are not read; load them in "
@@ -150,7 +153,11 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
         "bos_token_id": tokenizer.bos,
         "pad_token_id": tokenizer.pad,
         "eos_token_id": tokenizer.eos,
-        OUR_ENTRY: {"config": model.config, "trained_on": model.trained_on},
+        OUR_ENTRY: {
+            "config": model.config,
+            "trained_on": model.trained_on,
+            "trained_length": model.trained_length,
+        },
     }
     if head.kind == "classification":
         config["id2label"] = dict(enumerate(head.labels))

@@ -1,9 +1,10 @@
 """Resolve MODEL and TOKENIZER: a run folder, `RUN@STEP`, a Hugging Face folder or a hub name."""
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_PATTERN, read_huggingface
@@ -76,6 +77,7 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
         read,
         record.config,
         tuple(record.identity["data"]),
+        record.trained_length,
         run.path,
         functools.partial(_read_evaluation, run, steps, step),
     )
@@ -87,13 +89,20 @@ def _meant_step(run: RunFolder, steps: list[int], step: int | None) -> int:
 
 
 def _read_evaluation(run: RunFolder, steps: list[int], step: int | None) -> dict[str, Any]:
-    step = _meant_step(run, steps, step)
-    latest = run.checkpoints.read_progress(step)["evaluation"]
+    with _offering_others(run, steps):
+        step = _meant_step(run, steps, step)
+        latest = run.checkpoints.read_progress(step)["evaluation"]
     return latest if latest and latest["step"] == step else {}
 
 
 def _read_run(run: RunFolder, steps: list[int], step: int | None, shapes: Parameters) -> Parameters:
-    try:
+    with _offering_others(run, steps):
         return run.checkpoints.read_parameters(_meant_step(run, steps, step), shapes)
+
+
+@contextlib.contextmanager
+def _offering_others(run: RunFolder, steps: list[int]) -> Iterator[None]:
+    try:
+        yield
     except DamagedCheckpoint as error:
         raise InputError(f"{error}\nChoose another with {run.path}@STEP, from {steps}.") from None

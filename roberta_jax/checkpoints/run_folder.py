@@ -1,18 +1,16 @@
 """A run's folder: what the run is, its tokenizer and its checkpoints (see docs/formats.md)."""
 
-import contextlib
 import dataclasses
-import fcntl
 import importlib.metadata
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from roberta_jax.checkpoints.orbax_store import CheckpointStore
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
-from roberta_jax.storage import Path, in_bucket, read_versioned, write_json
+from roberta_jax.storage import Path, interpreting, read_versioned, write_json
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
@@ -33,6 +31,7 @@ class RunRecord:
     # The arguments as the user gave them; for people to read.
     sources: dict[str, Any]
     steps: int = 0  # At which the run is finished.
+    trained_length: int | None = None  # See `StoredModel`.
     # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
@@ -48,13 +47,14 @@ class RunFolder:
 
     def read(self) -> RunRecord:
         stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
-        head: Any = {
-            key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
-        }
-        stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
-        return RunRecord(
-            **{field.name: stored[field.name] for field in dataclasses.fields(RunRecord)}
-        )
+        with interpreting(self.path / RUN_FILE):
+            head: Any = {
+                key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
+            }
+            stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
+            return RunRecord(
+                **{field.name: stored[field.name] for field in dataclasses.fields(RunRecord)}
+            )
 
     def started_run(self) -> RunRecord | None:
         """The run held here, if it has produced anything that could be lost."""
@@ -100,22 +100,6 @@ class RunFolder:
 
     def read_tokenizer(self) -> Tokenizer:
         return read_tokenizer(self.path)
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second command out. Buckets, and some network file systems, have no locks."""
-        if in_bucket(self.path):
-            yield
-            return
-        self.path.mkdir(parents=True, exist_ok=True)
-        with open(self.path / ".lock", "w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another run is using {self.path} right now.") from None
-            except OSError:
-                logger.warning(f"{self.path} cannot be locked; start only one run in it.")
-            yield
 
 
 def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:

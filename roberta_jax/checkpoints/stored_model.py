@@ -28,6 +28,8 @@ class StoredModel:
     config: dict[str, Any]
     # Fingerprints of its training data.
     trained_on: tuple[str, ...] = ()
+    # The longest rows in its whole history; later positions are still random. None if unknown.
+    trained_length: int | None = None
     run_folder: Path | None = None
     # Reads how these very weights scored during their run, if they were evaluated.
     read_evaluation: Callable[[], dict[str, Any]] = dict

@@ -31,7 +31,7 @@ from roberta_jax.corpus.shard import (
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, read_json, write_json, write_whole
+from roberta_jax.storage import Path, locked, read_json, write_json, write_whole
 from roberta_jax.text.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
@@ -49,12 +49,13 @@ def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> Prepare
         if corpus.fingerprint != fingerprint:
             raise InputError(f"{folder} holds a different prepared corpus. Choose another folder.")
         return corpus
-    if (folder / TOKENIZER_FILE).exists():
-        if read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
-            raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
-    else:
-        tokenizer.save(folder)
-    _finish(folder, text, tokenizer, _write_shards(text, tokenizer, folder))
+    with locked(folder):
+        if (folder / TOKENIZER_FILE).exists():
+            if read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
+                raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
+        else:
+            tokenizer.save(folder)
+        _finish(folder, text, tokenizer, _write_shards(text, tokenizer, folder))
     return PreparedCorpus(folder)
 
 

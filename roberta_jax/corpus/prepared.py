@@ -20,6 +20,7 @@ from roberta_jax.storage import (
     as_path,
     bucket_files,
     in_bucket,
+    interpreting,
     read_ahead,
     read_versioned,
     write_json,
@@ -63,8 +64,9 @@ class PreparedCorpus:
         stored = read_versioned(folder / MANIFEST, FORMAT_VERSION)
         del stored["format_version"]
         self.folder = folder
-        self.manifest = Manifest(**stored)
-        self.token_type = np.dtype(self.manifest.token_type)
+        with interpreting(folder / MANIFEST):
+            self.manifest = Manifest(**stored)
+            self.token_type = np.dtype(self.manifest.token_type)
         self.fingerprint = corpus_fingerprint(self.manifest.text, self.manifest.tokenizer)
 
     @functools.cached_property

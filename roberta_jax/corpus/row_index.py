@@ -9,7 +9,7 @@ from roberta_jax.corpus.rows import RowFormat, index_rows, unbroken_runs
 from roberta_jax.corpus.shard import Sentences
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, read_json, write_json
+from roberta_jax.storage import Path, naming_errors, read_json, write_json
 
 
 @dataclasses.dataclass
@@ -31,7 +31,11 @@ def write_index(
 ) -> None:
     summary, paired = IndexSummary(), 0
     index.parent.mkdir(parents=True, exist_ok=True)
-    with index.open("wb") as file, progress("Indexing rows", shard_count) as report:
+    with (
+        naming_errors(index),
+        index.open("wb") as file,
+        progress("Indexing rows", shard_count) as report,
+    ):
         for shard, sentences in enumerate(shards):
             records = index_rows(shard, sentences, row_format)
             file.write(records.tobytes())

@@ -12,11 +12,10 @@ import tokenizers
 from numpy.typing import NDArray
 
 from roberta_jax.storage import Path, write_whole
-from roberta_jax.text.documents import DOCUMENT_END, pieces
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.text.documents import DOCUMENT_END
+from roberta_jax.text.tokenizer import PIECE_CHARACTERS, Tokenizer, pieces
 
-# These two bound the tokenizer's memory, which is some hundred bytes for each token.
-PIECE_CHARACTERS = 20_000
+# Bounds the tokenizer's memory.
 BATCH_CHARACTERS = 1_000_000
 CONTEXT_CHARACTERS = 200
 

@@ -1,7 +1,7 @@
 """The pretraining stream: step number -> row numbers -> text -> masked rows, through tf.data."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,16 +45,20 @@ class Stream:
         def mask(*fields: NDArray) -> list[NDArray]:
             return [*masked_rows(dict(zip(unmasked, fields, strict=True)), self.masker).values()]
 
-        read_types, mask_types = (
-            [tf.as_dtype(field.dtype) for field in fields.values()] for fields in (unmasked, layout)
-        )
+        def stage(function: Callable, results: Fields) -> Callable:
+            types = [tf.as_dtype(field.dtype) for field in results.values()]
+            # Converting takes time, and leaves files behind when a run is killed.
+            return tf.autograph.experimental.do_not_convert(
+                lambda *parts: tuple(tf.numpy_function(function, parts, types))
+            )
+
         group = max(1, TOKENS_PER_ELEMENT // (batch_size * self.max_length))
         dataset = (
             tf.data.Dataset.range(steps.start, steps.stop)
             .batch(group)
-            .map(lambda steps: tuple(tf.numpy_function(read, [steps], read_types)))
+            .map(stage(read, unmasked))
             .prefetch(1)
-            .map(lambda *parts: tuple(tf.numpy_function(mask, parts, mask_types)), 2)
+            .map(stage(mask, layout), 2)
             .prefetch(1)
         )
         try:

@@ -35,7 +35,7 @@ def choose_dev(
             is_first = any(not taken[label] for label in labels)
             if group[0] not in dev and leaves_some and (is_first if overshoot else fits):
                 dev.update(group)
-                taken += labels
+                taken.update(labels)
     if not dev:
         raise InputError(
             "No class has two different examples, so none can be set aside. Check "

@@ -21,14 +21,10 @@ CANDIDATES = 5
 class FillMask:
     tokenizer: Tokenizer
     max_length: int
-    text_column: str = "text"
-
-    @property
-    def input_columns(self) -> Columns:
-        return Columns([self.text_column], aliases={self.text_column: ["text"]})
+    input_columns: Columns
 
     def parse_input(self, record: Record) -> list[int]:
-        text = record.text(self.text_column)
+        text = record.text(self.input_columns.required[0])
         if MASK not in text:
             raise record.error(f"there is no {MASK} to fill.")
         return self.tokenizer.encode_with_masks(text)

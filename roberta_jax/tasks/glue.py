@@ -8,7 +8,8 @@ from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Head
 from roberta_jax.storage import as_path
-from roberta_jax.tasks.classification import Classification, Labelled
+from roberta_jax.tasks.classify import Classify
+from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.labels import same_name
 from roberta_jax.text.columns import Columns
 from roberta_jax.text.records import Record
@@ -24,7 +25,7 @@ class GlueTask(NamedTuple):
 
 _BINARY, _PAIR = ("0", "1"), ("sentence1", "sentence2")
 _TWO_WAY, _THREE_WAY = ("entailment", "not_entailment"), ("entailment", "neutral", "contradiction")
-TASKS = {
+GLUE_TASKS = {
     "cola": GlueTask(_BINARY, ("unacceptable", "acceptable"), ("sentence",), "matthews"),
     "sst2": GlueTask(_BINARY, ("negative", "positive"), ("sentence",)),
     "mrpc": GlueTask(_BINARY, ("not_equivalent", "equivalent"), _PAIR),
@@ -40,7 +41,7 @@ STSB_RANGE = (0.0, 5.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Glue(Classification):
+class Glue(Classify):
     def __post_init__(self) -> None:
         object.__setattr__(self, "regression", not self._task.labels)
         super().__post_init__()
@@ -51,7 +52,7 @@ class Glue(Classification):
 
     @property
     def _task(self) -> GlueTask:
-        return TASKS[self._variant]
+        return GLUE_TASKS[self._variant]
 
     @property
     def metric(self) -> str:
@@ -149,3 +150,6 @@ class Glue(Classification):
 
     def _positive_class(self, gold: Sequence[str]) -> str | None:
         return "1" if self._task.labels == _BINARY else None
+
+
+TASK = Glue

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from roberta_jax.errors import InputError
 
 MAX_CLASSES = 10_000
-_INTEGER = re.compile(r"[+-]?\d+")
+_INTEGER = re.compile(r"[+-]?\d{1,100}")
+_NEEDLESS_ZEROS = re.compile(r"([+-]?\d+)\.0+")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
 # More classes than this, named like 3.25, are surely measurements.
 MAX_DECIMAL_CLASSES = 12
@@ -24,9 +25,7 @@ def collect_labels(first_seen: Mapping[str, str]) -> tuple[str, ...]:
     labels = sorted(first_seen)
     spellings: dict[str, str] = {}
     for label in labels:
-        value = (
-            str(float(label)) if re.fullmatch(r"\d+\.0+|[1-9]\d*|0", label) else same_name(label)
-        )
+        value = whole[1] if (whole := _NEEDLESS_ZEROS.fullmatch(label)) else same_name(label)
         if (other := spellings.setdefault(value, label)) != label:
             raise InputError(
                 f"{first_seen[label]}: the label {label!r} is spelled {other!r} at "

@@ -147,9 +147,8 @@ class Race(Supervised[Choice]):
     def encode(self, examples: Sequence[Choice]) -> list[list[Encoded]]:
         """`<s> question and option </s> </s> passage </s>`, cutting the tail of each part."""
         contexts = list(dict.fromkeys(example.context for example in examples))
-        passages = dict(
-            zip(contexts, self.tokenizer.encode([*map(_collapse, contexts)]), strict=True)
-        )
+        ids = self.tokenizer.encode([*map(_collapse, contexts)], enough=self.max_length)
+        passages = dict(zip(contexts, ids, strict=True))
         statements = iter(
             self.tokenizer.encode([x for choice in examples for x in choice.statements()])
         )
@@ -209,3 +208,6 @@ class Race(Supervised[Choice]):
         by_level = accuracy_by_part(correct, [example.level for example in examples])
         chance = sum(1 / len(example.options) for example in examples) / len(examples)
         return {"accuracy": sum(correct) / len(correct), **by_level, "chance": chance}
+
+
+TASK = Race

@@ -13,7 +13,7 @@ from roberta_jax.text.tokenizer import Tokenizer
 class Passage:
     """A token's characters leave out the whitespace at its edges, so some tokens have none."""
 
-    ids: list[int]
+    ids: NDArray[np.int32]
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
 
@@ -38,7 +38,9 @@ def tokenize_passages(texts: Sequence[str], tokenizer: Tokenizer) -> dict[str, P
             (end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()))
             for start, end in _without_holes(encoding.offsets, len(text))
         ]
-        passages[text] = Passage(encoding.ids, *np.array(edges, np.int64).reshape(-1, 2).T)
+        passages[text] = Passage(
+            np.array(encoding.ids, np.int32), *np.array(edges, np.int64).reshape(-1, 2).T
+        )
     return passages
 
 

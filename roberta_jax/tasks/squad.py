@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -18,9 +18,10 @@ from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.spec import Head
 from roberta_jax.tasks import squad_scores
 from roberta_jax.tasks.packing import Encoded
-from roberta_jax.tasks.prediction import CHUNK_EXAMPLES, Outputs, Prediction
-from roberta_jax.tasks.spans import Passage, best_span, tokenize_passages, windows
-from roberta_jax.tasks.squad_data import Question, read_questions, with_true_starts
+from roberta_jax.tasks.prediction import Outputs, Prediction
+from roberta_jax.tasks.spans import best_span
+from roberta_jax.tasks.squad_data import Question, read_questions, unanswered, with_true_starts
+from roberta_jax.tasks.squad_windows import NOT_HERE, Window, Windowing
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Rewrite
 from roberta_jax.text.columns import Columns
@@ -30,21 +31,7 @@ from roberta_jax.training.task import Terms
 
 logger = logging.getLogger(__name__)
 
-QUESTION_TOKENS, OVERLAP_TOKENS = 64, 128
-# `<s> question </s> </s> context </s>`
-SPECIAL_TOKENS = 4
 NO_ANSWER = {"answer": "", "start": 0, "end": 0}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Window(Encoded):
-    passage: Passage
-    tokens: slice  # Of the passage.
-
-    @property
-    def context(self) -> slice:
-        """Where those tokens are in this sequence."""
-        return slice(len(self.ids) - 1 - (self.tokens.stop - self.tokens.start), len(self.ids) - 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,34 +40,19 @@ class Squad(Supervised[Question]):
     window_overlap: int | None = None
     max_answer_length: int = 30
 
-    # Offsets from the sequence's `<s>`, which itself stands for "no answer here".
-    fields = {"first": 0, "last": 0}
+    fields = NOT_HERE
     metric = "f1"
     predictions_suffix = ".json"
     input_columns = Columns(("question", "context"))
 
     def __post_init__(self) -> None:
-        if self._overlap >= self._least_room:
-            raise InputError(
-                f"A window of data.max_length={self.max_length} has room for {self._least_room} "
-                f"tokens of context after a question of {self._question_limit}, so it cannot "
-                f"overlap the next by {self._overlap}. Lower data.window_overlap or "
-                "data.max_question_length."
-            )
+        self._windowing.check()
 
     @property
-    def _question_limit(self) -> int:
-        return self.max_question_length or min(QUESTION_TOKENS, self.max_length // 3)
-
-    @property
-    def _least_room(self) -> int:
-        return self.max_length - SPECIAL_TOKENS - self._question_limit
-
-    @property
-    def _overlap(self) -> int:
-        if self.window_overlap is None:
-            return max(0, min(OVERLAP_TOKENS, self._least_room // 2))
-        return self.window_overlap
+    def _windowing(self) -> Windowing:
+        return Windowing(
+            self.tokenizer, self.max_length, self.max_question_length, self.window_overlap
+        )
 
     @property
     def _may_abstain(self) -> bool:
@@ -110,7 +82,7 @@ class Squad(Supervised[Question]):
             )
 
     def parse_input(self, record: Record) -> Question:
-        return Question(record.text("question"), record.text("context"))
+        return unanswered(record)
 
     def as_row(self, example: Question) -> dict[str, Any]:
         answers = [{"text": text, "answer_start": start} for text, start in example.answers or ()]
@@ -125,63 +97,15 @@ class Squad(Supervised[Question]):
         return Head("span", answerability=self._may_abstain)
 
     def training_units(self, examples: Sequence[Question], augmenting: bool) -> list[Question]:
-        """One for each window. Augmenting lengthens questions, so room is left for that."""
         questions = with_true_starts(examples)
         self.check_scorable(questions)
-        units, unlabelled, widened = [], 0, 0
-        for first in range(0, len(questions), CHUNK_EXAMPLES):
-            chunk = questions[first : first + CHUNK_EXAMPLES]
-            for question, ids, passage in self._tokenized(chunk):
-                room = self._least_room if augmenting else self._room(ids)
-                ranges = windows(len(passage.ids), room, self._overlap)
-                units += [dataclasses.replace(question, window=window) for window in ranges]
-                span = _answer_tokens(question, passage)
-                if (
-                    question.answers
-                    and span
-                    and any(start <= span[0] and span[1] < stop for start, stop in ranges)
-                ):
-                    text = question.context[passage.starts[span[0]] : passage.ends[span[1]]]
-                    widened += text != question.answers[0].text
-                else:
-                    unlabelled += bool(question.answers)
-        logger.info(f"{len(questions):,} questions give {len(units):,} windows.")
-        if widened:
-            logger.warning(f"{widened:,} answers begin or end inside a token and were widened.")
-        if unlabelled:
-            logger.warning(f"{unlabelled:,} answers fit in no window; raise data.window_overlap.")
-        return units
+        return self._windowing.training_units(questions, leave_room=augmenting)
 
     def augmented(self, example: Question, rewrite: Rewrite) -> Question:
         return dataclasses.replace(example, question=rewrite(example.question, 0))
 
-    def _tokenized(
-        self, examples: Sequence[Question]
-    ) -> Iterator[tuple[Question, list[int], Passage]]:
-        passages = tokenize_passages([example.context for example in examples], self.tokenizer)
-        questions = self.tokenizer.encode([example.question.strip() for example in examples])
-        return ((x, ids, passages[x.context]) for x, ids in zip(examples, questions, strict=True))
-
-    def _room(self, question: list[int]) -> int:
-        return self.max_length - SPECIAL_TOKENS - min(len(question), self._question_limit)
-
     def encode(self, examples: Sequence[Question]) -> list[list[Encoded]]:
-        return [list(self._windows(*parts)) for parts in self._tokenized(examples)]
-
-    def _windows(
-        self, example: Question, question: list[int], passage: Passage
-    ) -> Iterator[Window]:
-        kept = question[: self._question_limit]
-        span = _answer_tokens(example, passage) if example.window else None
-        every = windows(len(passage.ids), self._room(question), self._overlap)
-        for start, stop in [example.window] if example.window else every:
-            fields = self.fields
-            if span and start <= span[0] and span[1] < stop:
-                shift = len(kept) + SPECIAL_TOKENS - 1 - start
-                fields = {"first": span[0] + shift, "last": span[1] + shift}
-            ids = self.tokenizer.frame(kept, passage.ids[start:stop])
-            cut = len(question) - len(kept)
-            yield Window(ids, fields, cut, passage=passage, tokens=slice(start, stop))
+        return self._windowing.encode(examples)
 
     def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
         logits, answerable = model(batch["input_ids"], batch["example_ids"], batch["starts"], key)
@@ -271,8 +195,4 @@ class Squad(Supervised[Question]):
         return json.dumps(answers, indent=0) + "\n"
 
 
-def _answer_tokens(question: Question, passage: Passage) -> tuple[int, int] | None:
-    if not question.answers:
-        return None
-    text, start = question.answers[0]
-    return passage.tokens_of(start, start + len(text))
+TASK = Squad

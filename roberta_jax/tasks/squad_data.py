@@ -7,6 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.text.columns import Columns
@@ -18,11 +21,20 @@ logger = logging.getLogger(__name__)
 
 # A wrong `answer_start` this close to just one occurrence of the answer surely means that one.
 NEAR_CHARACTERS = 10
+# A context is tokenized whole, with offsets. This is a long novel.
+MAX_CONTEXT_CHARACTERS = 2_000_000
 
 
 class Answer(NamedTuple):
     text: str
     start: int
+
+
+class Excerpt(NamedTuple):
+    """One window's tokens of the context, and among them the answer's first and last."""
+
+    ids: NDArray[np.int32]
+    answer: tuple[int, int] | None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -31,9 +43,16 @@ class Question:
     context: str
     answers: tuple[Answer, ...] | None = None  # None in a test set.
     id: str = ""
-    # A training unit is one window: this range of the context's tokens.
-    window: tuple[int, int] | None = None
+    excerpt: Excerpt | None = None  # Only in a training unit.
     where: str = dataclasses.field(default="", compare=False)
+
+
+def unanswered(record: Record) -> Question:
+    if len(context := record.text("context")) > MAX_CONTEXT_CHARACTERS:
+        raise record.error(
+            f"the context has over {MAX_CONTEXT_CHARACTERS:,} characters. Divide it."
+        )
+    return Question(record.text("question"), context)
 
 
 def read_questions(source: str, split: str, encoding: str) -> list[Question]:
@@ -50,12 +69,8 @@ def read_questions(source: str, split: str, encoding: str) -> list[Question]:
         identifier = record.text("id") if "id" in record.values else str(number)
         if identifier in questions:
             raise record.error(f"the id {identifier!r} is used twice; predictions are kept by id.")
-        questions[identifier] = Question(
-            record.text("question"),
-            record.text("context"),
-            _answers(record),
-            identifier,
-            where=record.where,
+        questions[identifier] = dataclasses.replace(
+            unanswered(record), answers=_answers(record), id=identifier, where=record.where
         )
     return list(questions.values())
 

@@ -15,6 +15,9 @@ from roberta_jax.text.records import Record, Row
 
 logger = logging.getLogger(__name__)
 
+# The csv module has one limit for the whole process.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+
 MAX_LINES_ABOVE_HEADER = 20
 # How a spreadsheet writes a TSV cell that holds a quotation mark.
 _ESCAPED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
@@ -47,7 +50,6 @@ def is_header(line: str, columns: Columns) -> bool:
 def read_delimited(
     lines: Iterator[str], name: str, columns: Columns, is_csv: bool
 ) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     opening = list(itertools.islice(lines, MAX_LINES_ABOVE_HEADER + 1))
     skipped, dialect = _find_first_row(
         opening, name, columns, _CSV_DIALECTS if is_csv else _TSV_DIALECTS
@@ -140,6 +142,11 @@ def _rows(
             yield f"{name}, line {number}", cells if any(map(str.strip, cells)) else []
             number = first_number + reader.line_num
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{name}, line {number}: a field of over {MAX_LINE_CHARACTERS:,} characters. Is "
+                "a quotation mark left open?"
+            ) from None
         raise InputError(
             f"{name}, line {number}: unbalanced quotation marks ({error}). In a quoted field, "
             'write " as "".'

@@ -95,14 +95,3 @@ def _paragraphs(lines: Iterable[str]) -> Iterator[str]:
             yield line
     if run:
         yield " ".join(run)
-
-
-def pieces(line: str, limit: int) -> Iterator[str]:
-    """Cut a very long line before a space where there is one, which leaves its tokens the same."""
-    start = 0
-    while len(line) - start > limit:
-        space = line.rfind(" ", start + 1, start + limit)
-        end = space if space > 0 else start + limit
-        yield line[start:end]
-        start = end
-    yield line[start:]

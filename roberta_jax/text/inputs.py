@@ -55,8 +55,10 @@ def given_inputs(items: Iterable[str | Mapping[str, Any]], columns: Columns) -> 
 def _is_json_object(line: str) -> bool:
     try:
         return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
+    except RecursionError:  # So that the JSON reader refuses it.
+        return True
 
 
 def _text_record(text: str, columns: Columns, where: str) -> Record:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from roberta_jax.errors import InputError
 
+MAX_JSON_DEPTH = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # "1,234" could be either a thousand or a decimal, so it does not match.
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
@@ -66,19 +67,38 @@ class Record:
         """A CSV cell holds a list as JSON."""
         value = self.field(name)
         if isinstance(value, str):
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(value)
+            with contextlib.suppress(InputError):
+                value = parse_json(value, self.where)
         if not isinstance(value, list):
             raise self.error(f'{name!r} should be a list, such as ["a", "b"].')
         return value
 
 
-def parse_object(text: str, where: str, advice: str = "") -> Record:
+def parse_json(text: str, where: str, advice: str = "") -> Any:
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        if _is_shallow(value := json.loads(text)):
+            return value
+    except ValueError as error:
         raise InputError(f"{where}: not valid JSON ({error}). {advice}".strip()) from None
-    return as_record(value, where, advice)
+    except RecursionError:
+        pass
+    raise InputError(f"{where}: the JSON is nested over {MAX_JSON_DEPTH} levels deep.")
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return True
+        level = [
+            x for item in containers for x in (item.values() if isinstance(item, dict) else item)
+        ]
+    return False
+
+
+def parse_object(text: str, where: str, advice: str = "") -> Record:
+    return as_record(parse_json(text, where, advice), where, advice)
 
 
 def as_record(value: Any, where: str, advice: str = "") -> Record:

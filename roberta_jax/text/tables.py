@@ -1,6 +1,5 @@
 """Read chosen columns from CSV, TSV, JSON Lines and Parquet files."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.columns import Columns
 from roberta_jax.text.delimited import read_delimited
 from roberta_jax.text.files import file_type, first_filled, read_lines
-from roberta_jax.text.records import Record, Row, as_record, parse_object
+from roberta_jax.text.records import Record, Row, as_record, parse_json, parse_object
 
 JSON_LINES_TYPES = (".jsonl", ".ndjson", ".json")
 SPREADSHEET_TYPES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -41,11 +40,7 @@ def read_json_lines(lines: Iterator[str], name: str, columns: Columns) -> Iterat
 
 
 def _read_json_array(text: str, name: str, columns: Columns) -> Iterator[Record]:
-    try:
-        items = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}: not valid JSON ({error}).") from None
-    for number, item in enumerate(items, 1):
+    for number, item in enumerate(parse_json(text, name), 1):
         where = f"{name}, item {number}"
         yield keyed_record(as_record(item, where).values, columns, where)
 

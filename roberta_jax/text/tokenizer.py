@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from roberta_jax.storage import Path, write_json, write_whole
 
 TOKENIZER_FILE = "tokenizer.json"
 BOS, PAD, EOS, UNK, MASK = SPECIAL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
+# Longer texts are encoded in pieces, because a token takes some hundred bytes meanwhile.
+PIECE_CHARACTERS = 20_000
 # How byte-level BPE and SentencePiece spell the space before a word.
 _SPACE_MARKS = ("\u0120", "\u2581")
 # Part of the stored fingerprint: tells apart equal vocabularies that normalise differently.
@@ -55,9 +58,17 @@ class Tokenizer:
         """For each id, whether its token begins with a space."""
         return np.array([token.startswith(_SPACE_MARKS) for token in self.tokens])
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Ids without `<s>` and `</s>`."""
-        encodings = self._plain.encode_batch_fast(list(texts), add_special_tokens=False)
+    def encode(self, texts: Sequence[str], enough: float = math.inf) -> list[list[int]]:
+        """Ids without `<s>` and `</s>`. Those after the first `enough` may be left out."""
+        divided = [pieces(text, PIECE_CHARACTERS) for text in texts]
+        encoded = self._encode_whole([*map(next, divided)])
+        for ids, rest in zip(encoded, divided, strict=True):
+            while len(ids) < enough and (piece := next(rest, None)):
+                ids += self._encode_whole([piece])[0]
+        return encoded
+
+    def _encode_whole(self, texts: list[str]) -> list[list[int]]:
+        encodings = self._plain.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
     def encode_with_offsets(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
@@ -116,6 +127,17 @@ class Tokenizer:
         }
         write_json(folder / "tokenizer_config.json", settings)
         write_whole(folder / TOKENIZER_FILE, definition)
+
+
+def pieces(line: str, limit: int) -> Iterator[str]:
+    """Cut a very long line before a space where there is one, which leaves its tokens the same."""
+    start = 0
+    while len(line) - start > limit:
+        space = line.rfind(" ", start + 1, start + limit)
+        end = space if space > 0 else start + limit
+        yield line[start:end]
+        start = end
+    yield line[start:]
 
 
 def _added_token(token: str) -> tokenizers.AddedToken:

@@ -13,8 +13,7 @@ from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.text.documents import pieces
-from roberta_jax.text.tokenizer import MASK, SPECIAL_TOKENS, UNK, Tokenizer
+from roberta_jax.text.tokenizer import MASK, SPECIAL_TOKENS, UNK, Tokenizer, pieces
 from roberta_jax.text.tokenizer_formats import byte_level_bpe, unigram, with_roberta_framing
 
 logger = logging.getLogger(__name__)

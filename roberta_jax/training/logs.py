@@ -5,7 +5,7 @@ import tempfile
 import time
 from typing import Any
 
-from roberta_jax.storage import Path, in_bucket, write_whole
+from roberta_jax.storage import Path, in_bucket, naming_errors, write_whole
 
 METRICS_FILE = "metrics.jsonl"
 PARTS_FOLDER = "metrics"
@@ -22,7 +22,7 @@ class DiskLog:
         self._events = _Events(folder / "tensorboard", step)
 
     def write(self, row: dict[str, Any]) -> None:
-        with self._path.open("a") as file:
+        with naming_errors(self._path), self._path.open("a") as file:
             file.write(json.dumps(row) + "\n")
         self._events.write(row)
 

@@ -20,8 +20,15 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
     stored = open_model(model)
     head = required_head(stored)
-    write_huggingface(stored, head, folder)
-    write_whole(folder / "README.md", model_card(stored, head))
+    card = model_card(stored, head)
+    try:
+        write_huggingface(stored, head, folder)
+        write_whole(folder / "README.md", card)
+    except BaseException:
+        # The folder was empty, and has to be so for the next try.
+        for written in folder.glob("*"):
+            written.unlink()
+        raise
     if head.answerability:
         logger.info("The export has no answerability classifier; it decides by the null span.")
     if head.next_sentence:

@@ -90,6 +90,7 @@ def finetune(
         finetuning,
         examples=len(training_set),
         batch_size=training_set.batch_size,
+        longest_row=min(layouts.shapes[-1].length, task.max_length),
         start=start,
         on_best=store_dev_results,
     )

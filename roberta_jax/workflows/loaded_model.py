@@ -22,7 +22,7 @@ from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.encoder import Encoder
 from roberta_jax.model.spec import Head
 from roberta_jax.storage import PathLike
-from roberta_jax.tasks.classification import STANDARD_COLUMNS
+from roberta_jax.tasks.labelled_texts import STANDARD_COLUMNS
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import (
     CHUNK_EXAMPLES,

@@ -95,6 +95,7 @@ def pretrain(
             task,
             examples=sum(reader.rows for reader in task.stream.readers),
             batch_size=task.batch_size,
+            longest_row=settings.data.max_length,
             start=start,
         )
         return {"workdir": str(run.path), **(training_run.train(run, job).evaluation or {})}

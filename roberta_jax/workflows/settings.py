@@ -4,18 +4,19 @@ import difflib
 import importlib
 import math
 import os
+import pkgutil
 import runpy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from roberta_jax import configs
 from roberta_jax.errors import InputError
 
 Overrides = Mapping[str, Any]
 ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
 
-FAMILIES = ("pretrain", "glue", "squad", "race", "classify")
 PRECISIONS = ("auto", "bfloat16", "float32")
 _LENGTH_KEYS = ("train.steps", "train.epochs")
 _OPTIONAL = (
@@ -66,9 +67,12 @@ def resolve_config(source: ConfigSource, overrides: Overrides | None = None) -> 
 
 
 def preset_names() -> list[str]:
+    """Each file in configs/ that has `get_config` is a family of presets."""
+    files = [module.name for module in pkgutil.iter_modules(configs.__path__)]
     return [
         f"{family}:{variant}".rstrip(":")
-        for family in FAMILIES
+        for family in files
+        if hasattr(_family(family), "get_config")
         for variant in getattr(_family(family), "VARIANTS", [""])
     ]
 

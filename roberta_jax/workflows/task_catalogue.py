@@ -1,28 +1,20 @@
-"""Which class does the work for each task name."""
+"""From a task's name to its class: `race` and `race:VARIANT` mean `TASK` in tasks/race.py."""
 
 import dataclasses
+import importlib
 
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
-from roberta_jax.tasks.classification import Classification
 from roberta_jax.tasks.fill_mask import FillMask
-from roberta_jax.tasks.glue import Glue
 from roberta_jax.tasks.prediction import Predictor
-from roberta_jax.tasks.race import Race
-from roberta_jax.tasks.squad import Squad
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.columns import Columns
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.workflows.inference_settings import required_head
 from roberta_jax.workflows.settings import Overrides
 
-TASKS: dict[str, type[Supervised]] = {
-    "classify": Classification,
-    "glue": Glue,
-    "race": Race,
-    "squad": Squad,
-}
 # For a model that was not trained here.
 _TASK_BY_HEAD = {
     "mlm": "mlm",
@@ -41,7 +33,8 @@ def default_task(model: StoredModel) -> str:
 
 def make_task(config: ConfigDict, tokenizer: Tokenizer) -> Supervised:
     settings = {key: value for key, value in config.data.items() if key not in _SHARED_KEYS}
-    return TASKS[config.task.partition(":")[0]](name=config.task, tokenizer=tokenizer, **settings)
+    module = importlib.import_module(f"roberta_jax.tasks.{config.task.partition(':')[0]}")
+    return module.TASK(name=config.task, tokenizer=tokenizer, **settings)
 
 
 def trained_task(config: ConfigDict, model: StoredModel, overrides: Overrides | None) -> Supervised:
@@ -57,7 +50,10 @@ def make_predictor(
     if config.task != "mlm":
         return trained_task(config, model, overrides)
     require_masked_lm(model)
-    return FillMask(model.tokenizer, config.data.max_length, *config.data.text_columns[:1])
+    column = (*config.data.text_columns, "text")[0]
+    is_inherited = "data.text_columns" not in (overrides or {})
+    columns = Columns([column], aliases={column: ["text"]} if is_inherited else {})
+    return FillMask(model.tokenizer, config.data.max_length, columns)
 
 
 def require_masked_lm(model: StoredModel) -> None:

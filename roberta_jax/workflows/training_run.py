@@ -70,6 +70,7 @@ class Job:
     task: Task
     examples: int  # In one pass over the data.
     batch_size: int
+    longest_row: int
     start: StoredModel | None
     on_best: Callable[[], None] | None = None
 
@@ -96,10 +97,21 @@ def train(run: RunFolder, job: Job) -> Progress:
             logger.info(
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
-        record = dataclasses.replace(job.record, steps=steps)
+        record = dataclasses.replace(job.record, steps=steps, trained_length=_trained_length(job))
         on_leader("recording the run", lambda: run.register(record, job.tokenizer, at.step))
         loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
         return loop.train(state)
+
+
+def _trained_length(job: Job) -> int | None:
+    before = job.start.trained_length if job.start else 0
+    if before and before < job.longest_row and job.config.task != "mlm":
+        logger.warning(
+            f"The starting model has only seen rows of {before} tokens, and these have up to "
+            f"{job.longest_row}. Its later positions are untrained: continue pretraining "
+            "at that data.max_length first."
+        )
+    return None if before is None else max(before, job.longest_row)
 
 
 def _speedometer(job: Job) -> Speedometer:

@@ -14,7 +14,7 @@ from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.storage import PathLike, as_path, locked, write_whole
 from roberta_jax.training.cluster import (
     is_leader,
     join_cluster,
@@ -52,7 +52,7 @@ def claimed(run: RunFolder, identity: dict[str, Any], config: ConfigDict) -> Ite
 
         def claim() -> None:
             run.check_identity(identity)
-            stack.enter_context(run.locked())
+            stack.enter_context(locked(run.path))
 
         on_leader("opening the workdir", claim)
         if jax.process_count() > 1:

@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 from roberta_jax.tasks.class_scores import score_classes, score_numbers
-from roberta_jax.tasks.classification import Labelled
 from roberta_jax.tasks.dev_split import choose_dev
+from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.labels import class_weights, collect_labels
 from tests.tasks.samples import task_for
 

@@ -10,10 +10,11 @@ import pytest
 from roberta_jax import InputError
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.text.columns import Columns
-from roberta_jax.text.documents import Reading, pieces
+from roberta_jax.text.documents import Reading
 from roberta_jax.text.inputs import read_inputs
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import read_table
+from roberta_jax.text.tokenizer import pieces
 
 ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]
 CLEAN = 'text,label\nnull,NA\nNone,007\n"He said ""no"", twice",a\n"one\ntwo",b\n'
@@ -81,7 +82,7 @@ def test_positions_mean_there_is_no_header(tmp_path):
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "a"\n', r"line 2: not valid JSON"),
         ("a.jsonl", '{"text": null, "label": 1}\n', r"line 1: 'text' should be text"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', r"surrogate"),
-        ("a.jsonl", "[" * 100_000, r"not valid JSON"),
+        ("a.jsonl", "[" * 100_000, r"over 100 levels"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:30], r"gzip"),
         ("a.parquet", "text", r"Parquet"),
     ],

@@ -10,8 +10,7 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError, Preempted, RunError
-from roberta_jax.checkpoints.run_folder import RunFolder
-from roberta_jax.storage import as_path
+from roberta_jax.storage import as_path, locked
 from roberta_jax.training.step import Trainer
 from tests import support
 from tests.support import saved_steps
@@ -156,7 +155,7 @@ def test_a_different_run_is_refused_by_key(pretrain, unbroken, tmp_path):
 
 
 def test_a_second_command_cannot_share_the_workdir(pretrain, unbroken):
-    with RunFolder(as_path(unbroken)).locked(), pytest.raises(InputError, match="Another run"):
+    with locked(as_path(unbroken)), pytest.raises(InputError, match="Another run"):
         pretrain(unbroken)
 
 

@@ -8,7 +8,7 @@ import torch
 import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.cli.main import main
-from roberta_jax.tasks.glue import TASKS
+from roberta_jax.tasks.glue import GLUE_TASKS
 from tests import support
 from tests.tasks import samples
 
@@ -125,7 +125,7 @@ def test_the_glue_zip_has_all_eleven_files(tokenizer, tmp_path, capsys):
         path.write_text("\n".join(lines))
     models = {
         name: classifier(tmp_path / name, tokenizer, task.label_words[::-1] or ["value"])
-        for name, task in TASKS.items()
+        for name, task in GLUE_TASKS.items()
         if name != "ax"
     }
     given = [f"{name}={x}" + f",{x}" * (name == "rte") for name, x in models.items()]
@@ -141,7 +141,7 @@ def test_the_glue_zip_has_all_eleven_files(tokenizer, tmp_path, capsys):
     texts = [f'"{word}' for word in support.WHO[:3]]
     for name, task in (("AX", "mnli"), ("MRPC", "mrpc"), ("RTE", "rte"), ("STS-B", "stsb")):
         logits = torch_outputs(models[task], "ForSequenceClassification", texts, texts)[0].logits
-        labels = TASKS[task].labels[::-1]
+        labels = GLUE_TASKS[task].labels[::-1]
         answers = [labels[x.argmax()] if labels else f"{x[0].clip(0, 5):.3f}" for x in logits]
         assert files[name].splitlines() == [
             "index\tprediction",
