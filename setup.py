@@ -13,6 +13,7 @@ setup(
     packages=find_packages(include=["roberta_jax", "roberta_jax.*"]),
     package_data={"roberta_jax": ["py.typed"]},
     entry_points={"console_scripts": ["roberta-jax = roberta_jax.cli.main:run"]},
+    # Each lower bound is the version that the tests run with on Python 3.11.
     install_requires=[
         "etils[epath]>=1.15",
         "flax>=0.12.8",
@@ -23,27 +24,27 @@ setup(
         "jax>=0.10.2",
         "jaxtyping>=0.3.11",
         "joblib>=1.6",
-        "matplotlib>=3.11",
+        "matplotlib>=3.11.2",
         "ml-collections>=1.1",
-        "numpy>=2.4",
+        "numpy>=2.4.6",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
         "pyarrow>=27",
         "rich>=15",
         "safetensors>=0.8",
-        "scikit-learn>=1.9",
-        "scipy>=1.17",
+        "scikit-learn>=1.9.1",
+        "scipy>=1.17.1",
         "sentencepiece>=0.2.3",
         "sentencex>=1.0.32",
         "tensorboardX>=2.6.5",
         f"tensorflow-cpu>=2.22; {X86_LINUX}",
         f"tensorflow>=2.22; {ELSEWHERE}",
         "tensorflow-datasets>=4.9.10",
-        "tokenizers>=0.23,<1",  # 1.0 has neither trainers nor offsets.
+        "tokenizers>=0.23.3,<1",  # 1.0 has neither trainers nor offsets.
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
-        "eda": ["nltk>=3.10"],
+        "eda": ["nltk>=3.10.4"],
         "tpu": ["jax[tpu]"],
         "dev": [
             "import-linter",

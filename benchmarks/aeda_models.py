@@ -62,12 +62,17 @@ class BiLSTM(nnx.Module):
 
 
 def glove_vectors(path: str, words: Collection[str]) -> Vectors:
+    known = _glove(path)
+    return {word: known[word] for word in words if word in known}
+
+
+@functools.cache
+def _glove(path: str) -> Vectors:
     vectors = {}
     for line in read_lines(path, "utf-8"):
         word, _, numbers = line.partition(" ")
-        if word in words:
-            with contextlib.suppress(ValueError):  # A few of GloVe's entries are several words.
-                vectors[word] = np.array(numbers.split(), np.float32)
+        with contextlib.suppress(ValueError):  # A few of GloVe's entries are several words.
+            vectors[word] = np.array(numbers.split(), np.float32)
     return vectors
 
 

@@ -1,8 +1,8 @@
 """Does AEDA help? The paper's study, on this library's trainer and augmentation stage.
 
 A sample of the training file is split before it is augmented, and its dev part picks the weights
-that are tested. `control` has no augmentation, but as many updates and evaluations as the
-augmented arms. Finished runs are kept in the workdir, and the same command goes on.
+that are tested; every arm is evaluated at the same interval. `control` has no augmentation, but as
+many updates as the augmented arms. Finished runs are kept, and the same command goes on.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 
 import roberta_jax
 from benchmarks import aeda_models
-from roberta_jax.cli import cpu_memory, process
+from roberta_jax.cli import process
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.tasks.dev_split import choose_dev
 from roberta_jax.tasks.finetuning import TrainingSet
@@ -31,11 +31,12 @@ from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.supervised import json_lines
 from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.text.shuffling import permute
+from roberta_jax.text.wordnet import english_lexicon
 from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.sharding import Batch, Devices
 from roberta_jax.training.step import Trainer
 from roberta_jax.workflows.settings import resolve_config
-from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.workflows.task_catalogue import task_without_model
 
 # The paper's input lengths, in words.
 LENGTHS = {"sst2": 50, "cr": 50, "subj": 40, "trec": 25, "pc": 25}
@@ -43,7 +44,7 @@ NETWORKS = {"cnn": aeda_models.CNN, "bilstm": aeda_models.BiLSTM}
 ARMS = ("none", "control", "eda", "aeda")
 BATCH_SIZE = 32
 COLUMNS = {"data.text_columns": "1", "data.label_column": "0", "data.header": False}
-TASK = make_task(resolve_config("classify", COLUMNS), tokenizer=None)
+TASK = task_without_model(resolve_config("classify", COLUMNS))
 
 
 class Run(NamedTuple):
@@ -55,14 +56,17 @@ class Run(NamedTuple):
     copies: int
     epochs: int
     vectors: str
+    data: str
 
     @property
     def augmentation(self) -> Augmentation:
         is_on = self.arm in ("eda", "aeda")
         return Augmentation(self.arm, self.copies, self.seed) if is_on else Augmentation()
 
-    def steps_per_epoch(self, examples: int) -> int:
-        return math.ceil(examples * (1 if self.arm == "none" else 1 + self.copies) / BATCH_SIZE)
+    def schedule(self, examples: int) -> tuple[int, int]:
+        """The number of updates, and of those between evaluations."""
+        one_pass = math.ceil(examples / BATCH_SIZE)
+        return one_pass * self.epochs * (1 if self.arm == "none" else 1 + self.copies), one_pass
 
 
 class Splits(NamedTuple):
@@ -71,10 +75,12 @@ class Splits(NamedTuple):
     test: list[Labelled]
 
 
-def read_splits(root: str, run: Run) -> Splits:
+def read_splits(run: Run) -> Splits:
     rows, test = (
-        TASK.read(f"{root}/{run.data_set}/{x}.txt", x, "utf-8") for x in ("train", "test")
+        TASK.read(f"{run.data}/{run.data_set}/{x}.txt", x, "utf-8") for x in ("train", "test")
     )
+    tested = {TASK.split_key(row)[0] for row in test}
+    rows = [row for row in rows if TASK.split_key(row)[0] not in tested]
     rows = [
         rows[at] for at in permute(np.arange(len(rows)), len(rows), run.seed)[: run.size or None]
     ]
@@ -96,8 +102,8 @@ class CrossEntropy:
 
 def train_network(run: Run, splits: Splits, glove: str | None) -> float:
     training_set = TrainingSet(TASK, splits.train, run.augmentation, BATCH_SIZE, run.seed)
-    per_epoch = run.steps_per_epoch(len(splits.train))
-    batches = [training_set.examples(step) for step in range(run.epochs * per_epoch)]
+    steps, eval_every = run.schedule(len(splits.train))
+    batches = [training_set.examples(step) for step in range(steps)]
     words = {word for x in itertools.chain(*batches, *splits) for word in x.texts[0].split()}
     vectors = (aeda_models.glove_vectors if glove else aeda_models.model_vectors)(
         run.vectors, words
@@ -123,10 +129,10 @@ def train_network(run: Run, splits: Splits, glove: str | None) -> float:
     for step, examples in enumerate(batches):
         batch = {name: array[None] for name, array in encode(examples).items()}
         state, _ = trainer.update(state, batch, step)
-        if (step + 1) % per_epoch == 0:
+        if (step + 1) % eval_every == 0:
             logits = classify(state.parameters, dev["words"])
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, dev["label"]).mean()
-            if loss < lowest:
+            if best is None or loss < lowest:
                 lowest, best = loss, jax.tree.map(np.array, state.parameters)
     return float(np.mean(classify(best, test["words"]).argmax(-1) == test["label"]))
 
@@ -139,12 +145,12 @@ def train_encoder(run: Run, splits: Splits, folder: pathlib.Path) -> float:
     train, dev, test = (folder / f"{name}.jsonl" for name in Splits._fields)
     for path, part in zip((train, dev, test), scorable, strict=True):
         path.write_text(json_lines([{"text": x.texts[0], "label": x.label} for x in part]))
-    per_epoch = run.steps_per_epoch(len(splits.train))
+    steps, eval_every = run.schedule(len(splits.train))
     settings = {
         "seed": run.seed,
         "train.batch_size": BATCH_SIZE,
-        "train.steps": run.epochs * per_epoch,
-        "train.eval_every": per_epoch,
+        "train.steps": steps,
+        "train.eval_every": eval_every,
         "optimizer.learning_rate": 5e-5,
         "augment.method": run.augmentation.method,
         "augment.copies": run.augmentation.copies,
@@ -196,9 +202,16 @@ def main() -> None:
     source.add_argument("--glove", help="such as glove.840B.300d.txt")
     source.add_argument("--vectors-from", default="FacebookAI/roberta-base", metavar="MODEL")
     given = parser.parse_args()
-    process.set_up_process()
-    cpu_memory.tune_for_cpu()
-    process.set_up_jax()
+    process.set_up_script()
+    try:
+        study(given)
+    except roberta_jax.InputError as error:
+        parser.exit(2, f"error: {error}\n")
+
+
+def study(given: argparse.Namespace) -> None:
+    if "eda" in given.arms:
+        english_lexicon()  # If WordNet is missing, say so before any work.
     if not given.glove and set(given.models) & set(NETWORKS):
         print(f"Without --glove, the frozen word vectors come from {given.vectors_from}.\n")
     given.workdir.mkdir(parents=True, exist_ok=True)
@@ -207,15 +220,18 @@ def main() -> None:
     done = {Run(*map(row.get, Run._fields)): row["accuracy"] for row in rows}
     grid = itertools.product(given.models, given.sizes, given.sets, given.seeds, given.arms)
     vectors = given.glove or given.vectors_from
-    runs = [Run(*x, given.copies, given.epochs, vectors if x[0] in NETWORKS else "") for x in grid]
+    runs = [
+        Run(*x, given.copies, given.epochs, vectors if x[0] in NETWORKS else "", given.data)
+        for x in grid
+    ]
     for run in runs:
         if run in done:
             continue
-        splits = read_splits(given.data, run)
+        splits = read_splits(run)
         if run.model in NETWORKS:
             done[run] = train_network(run, splits, given.glove)
         else:
-            name = "-".join(map(str, run)).replace("/", "_")
+            name = "-".join(map(str, run[:-2])).replace("/", "_")
             done[run] = train_encoder(run, splits, given.workdir / name)
         with log.open("a") as file:
             file.write(json.dumps(run._asdict() | {"accuracy": done[run]}) + "\n")

@@ -6,10 +6,10 @@ import pathlib
 import random
 
 import roberta_jax
-from roberta_jax.cli import cpu_memory, process
+from roberta_jax.cli import process
 from roberta_jax.tasks.supervised import json_lines
 from roberta_jax.workflows.settings import preset
-from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.workflows.task_catalogue import task_without_model
 
 # Training and dev questions, batch size and rate. The presets' batches would give too few updates.
 SAMPLES = {"squad:v1": (4000, 1000, 16, 3e-5), "race": (1200, 500, 8, 1e-5)}
@@ -25,12 +25,9 @@ def main() -> None:
     given = parser.parse_args()
     if given.task != "race" and not given.dev:
         parser.error("SQuAD needs --dev")
-    process.set_up_process()
-    process.set_up_logging()
-    cpu_memory.tune_for_cpu()
-    process.set_up_jax()
+    process.set_up_script()
     *counts, batch_size, rate = SAMPLES[given.task]
-    task, sources = make_task(preset(given.task), None), (given.data, given.dev or given.data)
+    task, sources = task_without_model(preset(given.task)), (given.data, given.dev or given.data)
     given.workdir.mkdir(parents=True, exist_ok=True)
     for split, source, count in zip(("train", "dev"), sources, counts, strict=True):
         rows = [*map(task.as_row, task.read(source, split, "utf-8"))]

@@ -43,11 +43,11 @@ def _at_paper_size(arms: dict[str, dict], scores: dict[str, dict], **settings: A
     return [stage | {"published": scores} | settings]
 
 
-def _from_one_start(arms: dict[str, dict], steps: int = 1500) -> list[Stage]:
+def _from_one_start(arms: dict[str, dict], data: str = "text") -> list[Stage]:
     """A new tiny model first sits on a plateau, so every arm goes on from one that is past it."""
-    settings = _batch(16, steps, 1e-3) | {"data.max_length": 128, "train.eval_every": steps // 6}
+    settings = _batch(16, 1500, 1e-3) | {"data.max_length": 128, "train.eval_every": 250}
     tiny = {"config": "pretrain:tiny", "data": "text"}
-    stage = {"overrides": settings, "arms": arms, "seeds": THREE_SEEDS}
+    stage = {"data": data, "overrides": settings, "arms": arms, "seeds": THREE_SEEDS}
     score = {"score_with": {"data.format": "full-sentences"}}
     return [tiny | {"name": "start", "then": [tiny | stage | score]}]
 
@@ -61,7 +61,10 @@ _SWEEPS = {
         for task in ("mrpc", "stsb", "rte")
     ],
     "masking": _at_paper_size(_MASKINGS, published.MASKING),
-    "masking-small": _from_one_start(_MASKINGS),
+    # Static masks first repeat in the eleventh epoch; the paper trains for forty.
+    "masking-small": _from_one_start(
+        {name: arm | {"train.epochs": 40} for name, arm in _MASKINGS.items()}, data="short-text"
+    ),
     "format": _at_paper_size(
         # Two sentences would fill a tenth of a long row. The tokens in an update stay the same.
         _FORMATS
@@ -83,7 +86,10 @@ _SWEEPS = {
         overrides=_FULL_SENTENCES | {"optimizer.beta2": 0.98},
     ),
     "batch-small": _from_one_start(
-        {"8": _batch(8, 3200, 7e-4), "64": _batch(64, 400, 2e-3), "256": _batch(256, 100, 3e-3)}
+        {
+            str(size): _batch(size, 25_600 // size, rate) | {"train.eval_every": 5120 // size}
+            for size, rate in ((8, 7e-4), (64, 2e-3), (256, 3e-3))
+        }
     ),
     "tokenizer": _at_paper_size(
         _TOKENIZERS | {"byte-bpe": _TOKENIZERS["byte-bpe"] | {"tokenizer.vocab_size": 50_265}},

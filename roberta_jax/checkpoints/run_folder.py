@@ -52,9 +52,8 @@ class RunFolder:
                 key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
             }
             stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
-            return RunRecord(
-                **{field.name: stored[field.name] for field in dataclasses.fields(RunRecord)}
-            )
+            del stored["format_version"], stored["versions"]
+            return RunRecord(**stored)
 
     def started_run(self) -> RunRecord | None:
         """The run held here, if it has produced anything that could be lost."""

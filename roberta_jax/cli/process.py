@@ -7,6 +7,7 @@ import signal
 import sys
 from typing import Any, NoReturn
 
+from roberta_jax.cli.cpu_memory import tune_for_cpu
 from roberta_jax.errors import Preempted
 from roberta_jax.training.cluster_environment import describes_cluster
 from roberta_jax.training.signals import note_sigterm
@@ -34,6 +35,14 @@ def set_up_logging() -> None:
     logger.propagate = False
     # Our own messages report whatever of Orbax's and TFDS's logging matters.
     logging.getLogger("absl").disabled = True
+
+
+def set_up_script() -> None:
+    """For a program that should train as fast as the command line does."""
+    set_up_process()
+    set_up_logging()
+    tune_for_cpu()
+    set_up_jax()
 
 
 def set_up_process() -> None:

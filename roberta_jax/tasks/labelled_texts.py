@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
@@ -17,6 +17,7 @@ from roberta_jax.text.tables import read_table
 logger = logging.getLogger(__name__)
 
 STANDARD_COLUMNS = ("text", "text_pair")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -89,6 +90,8 @@ class LabelledTexts(Supervised[Labelled]):
         ]
         if odd := next((x for x in examples if len(x.texts) != len(examples[0].texts)), None):
             raise InputError(f"{odd.where}: either every row has a text_pair, or none has.")
+        if examples and not any(text.strip() for x in examples for text in x.texts):
+            raise InputError(f"{examples[0].where}: no row has any text. See data.text_columns.")
         if empty := [example for example in examples if not all(map(str.strip, example.texts))]:
             logger.warning(f"{len(empty):,} rows have an empty text, first at {empty[0].where}.")
         return examples
@@ -130,19 +133,25 @@ class LabelledTexts(Supervised[Labelled]):
 
 def _numeric_records(records: Iterable[Record], column: str) -> Iterator[Record]:
     """Guard against what would silently stretch the range of values."""
-    marks: dict[str, str] = {}
+    forms: dict[str, Record] = {}
     for record in records:
-        number = str(record.values.get(column))
-        marks |= {mark: number for mark in ",." if mark in number and mark not in marks}
-        if len(marks) == 2 and re.fullmatch(r"[+-]?[1-9]\d*\.\d{3}", marks["."].strip()):
-            raise record.error(
-                f"{marks['.']} is ambiguous beside {marks[',']}. Write numbers like 1234.5."
-            )
-        if any(
-            str(value).strip()
-            for name, value in record.values.items()
-            if name not in (column, "id")
-        ):
-            yield record
-        else:
+        others = (x for name, x in record.values.items() if name not in (column, "id"))
+        if not any(str(value).strip() for value in others):
             logger.warning(f"{record.where}: skipped a value without text, such as a total.")
+            continue
+        number = str(record.values.get(column)).strip()
+        mark = "," if "," in number else "." if "." in number else "whole"
+        forms.setdefault("thousands" if _THOUSANDS.fullmatch(number) else mark, record)
+        yield record
+    if (doubtful := forms.get("thousands")) and (sign := _sign_of_decimal_commas(forms)):
+        raise doubtful.error(
+            f"{doubtful.text(column)} is ambiguous beside {sign.text(column)} ({sign.where}). "
+            "Write numbers like 1234.5."
+        )
+
+
+def _sign_of_decimal_commas(forms: Mapping[str, Record]) -> Record | None:
+    """Spreadsheets that separate columns with semicolons write a thousand as 1.000."""
+    whole = forms.get("whole")
+    has_semicolons = whole and whole.row and whole.row.delimiter == ";"
+    return forms.get(",") or (whole if has_semicolons and "." not in forms else None)

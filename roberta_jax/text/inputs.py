@@ -39,7 +39,7 @@ def _text_records(lines: Iterator[str], name: str, columns: Columns) -> Iterator
     for number, line in enumerate(lines, 1):
         if line.strip():
             texts, last_text = texts + 1, number
-            yield _text_record(line.rstrip("\n"), columns, f"{name}, line {number}")
+            yield _text_record(line.rstrip(), columns, f"{name}, line {number}")
     if last_text > texts:
         logger.warning(f"{name}: {last_text - texts:,} blank lines were skipped.")
 

@@ -27,7 +27,7 @@ class DiskLog:
         self._events.write(row)
 
     def flush(self) -> None:
-        self._events.flush()
+        """Each row is on the disk already."""
 
     def close(self) -> None:
         self._events.close()
@@ -56,7 +56,6 @@ class BucketLog:
             write_whole(self._folder / PARTS_FOLDER / name, "".join(self._part))
         if len(self._part) >= ROWS_PER_PART:
             self._first_row, self._part = self._first_row + len(self._part), []
-        self._events.flush()
         for events in Path(self._staging.name).iterdir():
             write_whole(self._folder / "tensorboard" / events.name, events.read_bytes())
         self._uploaded_at = time.monotonic()
@@ -93,28 +92,38 @@ def _consolidate(folder: Path, kept_rows: int | None = None) -> int:
 
 
 class _Events:
-    """One TensorBoard file for each start of the run, created with its first row."""
+    """One TensorBoard file for each start of the run, created with its first row.
+
+    SummaryWriter's thread would die on a full disk, and the run would then wait for it for ever.
+    """
 
     def __init__(self, folder: Path, step: int) -> None:
         self._folder, self._step = folder, step
         self._writer: Any = None
 
     def write(self, row: dict[str, Any]) -> None:
-        if self._writer is None:
-            from tensorboardX import SummaryWriter  # It imports PyTorch if that is installed.
+        # Late, because it imports PyTorch if that is installed.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
 
-            self._writer = SummaryWriter(
-                str(self._folder), purge_step=self._step + 1, flush_secs=10
-            )
-        for name, value in row.items():
-            if name != "step" and isinstance(value, int | float):
-                self._writer.add_scalar(name, value, row["step"])
-
-    def flush(self) -> None:
-        if self._writer:
+        values = [
+            {"tag": name, "simple_value": value}
+            for name, value in row.items()
+            if name != "step" and isinstance(value, int | float)
+        ]
+        with naming_errors(self._folder):
+            if self._writer is None:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._writer = EventsWriter(str(self._folder / "events"))
+                # TensorBoard drops what earlier starts logged from this step on.
+                start = Event(step=self._step + 1, session_log={"status": "START"})
+                self._writer.write_event(start)
+            event = Event(wall_time=time.time(), step=row["step"], summary={"value": values})
+            self._writer.write_event(event)
             self._writer.flush()
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-            self._writer = None
+        writer, self._writer = self._writer, None
+        if writer:
+            with naming_errors(self._folder):
+                writer.close()

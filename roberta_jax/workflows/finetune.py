@@ -21,7 +21,7 @@ from roberta_jax.workflows.settings import (
     only_keys,
     resolve_config,
 )
-from roberta_jax.workflows.task_catalogue import make_task, read_examples
+from roberta_jax.workflows.task_catalogue import make_task, read_examples, task_without_model
 from roberta_jax.workflows.workdir import claimed, open_workdir, starting_model
 
 logger = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ def finetune(
     settings = resolve_config(config, overrides)
     if settings.task == "mlm":
         raise InputError(f"{config} is a pretraining config; use it with `pretrain`.")
+    check_finetuning(settings)
     augmentation = Augmentation(**settings.augment, seed=settings.seed)
     run = open_workdir(workdir)
     start, start_fingerprint = starting_model(run, init)
@@ -96,6 +97,13 @@ def finetune(
     )
     with claimed(run, identity, settings):
         return {"workdir": str(run.path), **(training_run.train(run, job).best_evaluation or {})}
+
+
+def check_finetuning(settings: ConfigDict) -> None:
+    """The mistakes that show without a model or data."""
+    Augmentation(**settings.augment)
+    training_run.check_schedule(settings)
+    task_without_model(settings)
 
 
 def _split(task: Supervised, examples: list, settings: ConfigDict) -> tuple[list, list]:

@@ -114,6 +114,8 @@ class Model:
         predictions = self._runner(self._parameters, examples, counts, chunk_size)
         for prediction, record in zip(predictions, same_records, strict=False):
             yield _identifier(record) | public(prediction)
+        if not counts["examples"]:
+            logger.warning("There is no input to predict for.")
         if counts["truncated"]:
             logger.warning(
                 f"{counts['truncated']:,} of {counts['examples']:,} inputs were cut short."

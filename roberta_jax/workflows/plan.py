@@ -27,7 +27,7 @@ from roberta_jax.workflows.corpora import pretraining_head
 from roberta_jax.workflows.pretrain import new_architecture
 from roberta_jax.workflows.runtime import Runtime, make_runtime
 from roberta_jax.workflows.settings import ConfigSource, Overrides, preset, resolve_config
-from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.workflows.task_catalogue import task_without_model
 from roberta_jax.workflows.training_run import make_trainer
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class PlannedStep:
         if settings.task == "mlm":
             head, self.sequences = pretraining_head(settings.data), 1
         else:
-            task = make_task(settings, tokenizer=None)  # type: ignore[arg-type]
+            task = task_without_model(settings)
             head, self.sequences = task.typical_head, task.typical_sequences
             self.objective = self._task = dataclasses.replace(task, head=head)
         self.runtime: Runtime = make_runtime(settings, architecture, head, True, devices)

@@ -56,12 +56,13 @@ def pretrain(
     settings, names = resolve_config(config, overrides), as_sources(data)
     if settings.task != "mlm":
         raise InputError(f"{config} is a fine-tuning config; use it with `finetune`.")
+    check_pretraining(settings)
     run = open_workdir(workdir)
     start, start_fingerprint = starting_model(run, init) if init else (None, None)
     sources = corpora.open_sources(names, settings.data, encoding)
     corpora.adopt_reading(sources, settings.data, overrides)
     given = _given_tokenizer(tokenizer, start, sources)
-    _check_settings(settings, overrides or {}, start, given)
+    _adopt_given(settings, overrides or {}, start, given)
     for source in sources:
         if isinstance(source, RawText):
             source.check_apart_from(run.path)
@@ -101,6 +102,14 @@ def pretrain(
         return {"workdir": str(run.path), **(training_run.train(run, job).evaluation or {})}
 
 
+def check_pretraining(settings: ConfigDict) -> None:
+    """The mistakes that show without a model or data."""
+    corpora.row_format(settings.data)
+    training_run.check_schedule(settings)
+    if settings.data.masking not in MASKINGS:
+        raise InputError(f"data.masking is {settings.data.masking!r}; choose dynamic or static.")
+
+
 def new_architecture(settings: ConfigDict, vocab_size: int) -> Architecture:
     sizes = {key: settings.model[key] for key in SIZE_KEYS}
     if None in sizes.values():
@@ -127,13 +136,9 @@ def _given_tokenizer(
     return tokenizer
 
 
-def _check_settings(
+def _adopt_given(
     settings: ConfigDict, overrides: Overrides, start: StoredModel | None, given: Tokenizer | None
 ) -> None:
-    corpora.row_format(settings.data)
-    training_run.check_schedule(settings)
-    if settings.data.masking not in MASKINGS:
-        raise InputError(f"data.masking is {settings.data.masking!r}; choose dynamic or static.")
     if given:
         others = [key for key in overrides if not key.startswith("tokenizer.")]
         only_keys(overrides, others, "a run that is given its tokenizer")

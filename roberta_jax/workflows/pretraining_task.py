@@ -12,7 +12,7 @@ from roberta_jax.corpus.order import LANES, Order
 from roberta_jax.corpus.prepared import PreparedCorpus
 from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.row_index import IndexSummary
-from roberta_jax.corpus.stream import Stream
+from roberta_jax.corpus.stream import STATIC_MASKS, Stream
 from roberta_jax.storage import Path, in_bucket
 from roberta_jax.tasks.mlm import MaskedLMScorer, Pretraining
 from roberta_jax.text.tokenizer import Tokenizer
@@ -54,6 +54,11 @@ def make_pretraining(
         logger.warning(f"A batch size that divides {LANES} would need far fewer bucket reads.")
     seen = training_run.count_steps(settings, sum(rows), batch_size) * batch_size
     _describe_corpora(prepared, stream, seen)
+    if stream.static_masks and max(seen * order.lanes / LANES / rows) <= STATIC_MASKS:
+        logger.warning(
+            f"Static masks repeat after {STATIC_MASKS} passes, and this run is shorter, so it "
+            "equals one with dynamic masks."
+        )
     scorer = MaskedLMScorer(runtime.model, runtime.devices, masker, row_format, shape.rows)
     return Pretraining(prepared, stream, scorer, runtime.devices, batch_size, shape)
 

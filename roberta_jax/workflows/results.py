@@ -13,7 +13,7 @@ from roberta_jax.configs.published import RELEASED_MODELS
 from roberta_jax.storage import Path, read_json
 from roberta_jax.training.logs import METRICS_FILE
 from roberta_jax.workflows.settings import apply_overrides, task_preset
-from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.workflows.task_catalogue import task_without_model
 
 SWEEP_FILE = "sweep.json"
 _FREE_KEYS = re.compile(r"mesh\.|model\.remat|train\.(micro|log|checkpoint|keep|profile)")
@@ -29,6 +29,7 @@ class Result:
     folder: Path
     record: RunRecord
     setting: str | None  # Its name in a sweep.
+    init: str | None  # A sweep's own; in it, seeds may start from different runs.
     metric: str
     score: float | None  # None until it is finished.
     published: float | None
@@ -51,10 +52,12 @@ def read_result(folder: Path) -> Result:
     # The paper reports MNLI's matched set.
     metric = "accuracy_matched" if rows and "eval_accuracy_matched" in rows[0] else chosen_by
     size = (record.architecture.layers, record.architecture.hidden_size)
-    published = note.get("published") or RELEASED_MODELS.get(size, {}).get(record.config["task"])
+    init = note["plan"]["init"] if note else record.sources["init"]
+    released = RELEASED_MODELS.get(size, {}) if init else {}
+    published = note.get("published") or released.get(record.config["task"])
     curve = [(row["tokens_seen"], row[f"eval_{metric}"]) for row in rows]
     setting = note.get("setting")
-    return Result(folder, record, setting, metric, scores.get(metric), published, curve)
+    return Result(folder, record, setting, init, metric, scores.get(metric), published, curve)
 
 
 def _deciding_metric(record: RunRecord) -> str:
@@ -62,7 +65,7 @@ def _deciding_metric(record: RunRecord) -> str:
         return "perplexity"
     data = {key: value for key, value in record.config.items() if key.startswith("data.")}
     config = apply_overrides(task_preset(record.config["task"]), data)
-    return make_task(config, tokenizer=None).metric  # type: ignore[arg-type]
+    return task_without_model(config).metric
 
 
 def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
@@ -79,11 +82,9 @@ def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]
 
 
 def _choices(result: Result) -> dict[str, Any]:
-    """In a sweep, seeds may start from different runs."""
     record = result.record
     config = {key: value for key, value in deciding(record.config).items() if key != "seed"}
-    sources = {key: x for key, x in record.sources.items() if key != "init" or not result.setting}
-    return config | sources
+    return config | record.sources | {"init": result.init}
 
 
 def _name(result: Result, others: Sequence[Result]) -> str:

@@ -72,6 +72,10 @@ class _TestSet:
     ) -> None:
         task, folder, split, official_rows = FILES[name]
         self._members, self._overrides = open_models(models.get(task, models["mnli"])), overrides
+        own = "glue:mnli" if task == "ax" else f"glue:{task}"
+        for member in self._members:
+            if (trained_for := member.config.get("task", own)) != own:
+                logger.warning(f"{name} is answered by {member.name}, a model for {trained_for}.")
         self._config = inference_config(self._members[0], f"glue:{task}", overrides)
         self._task, *_ = [trained_task(self._config, x, overrides) for x in self._members]
         source = f"tfds:glue/{task}" if root == "tfds:glue" else str(as_path(root) / folder)

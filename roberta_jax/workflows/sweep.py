@@ -9,15 +9,22 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from roberta_jax.checkpoints.run_folder import is_run_folder
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json
 from roberta_jax.training.cluster import join_cluster, on_leader
 from roberta_jax.workflows.evaluate import evaluate
-from roberta_jax.workflows.finetune import finetune
-from roberta_jax.workflows.pretrain import pretrain
+from roberta_jax.workflows.finetune import DEV_FILE, check_finetuning, finetune
+from roberta_jax.workflows.pretrain import check_pretraining, pretrain
 from roberta_jax.workflows.results import SWEEP_FILE, deciding, read_result, summarize
-from roberta_jax.workflows.settings import Overrides, apply_overrides, flatten, resolve_config
+from roberta_jax.workflows.settings import (
+    Overrides,
+    apply_overrides,
+    flatten,
+    resolve_config,
+    task_preset,
+)
 from roberta_jax.workflows.sweep_spec import PlannedRun, Spec, planned_runs
 
 logger = logging.getLogger(__name__)
@@ -40,6 +47,7 @@ def sweep(
     jobs = [_Job(run, root, str(data), init, given, encoding) for run in planned_runs(spec)]
     if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
         apply_overrides(jobs[0].config, {unused[0]: given[unused[0]]})  # Suggests the nearest key.
+        raise InputError(f"{unused[0]} has no effect on this sweep. Leave it out.")
     on_leader("checking the sweep", lambda: [*map(_Job.check, jobs)])
     failed, waiting = [], []
     for number, job in list(enumerate(jobs))[index::count]:
@@ -95,6 +103,8 @@ class _Job:
         if swept := set(self.given_overrides) & set(self.run.varied):
             raise InputError(f"The sweep itself sets {swept.pop()}. Change it in the sweep's file.")
         known = flatten(resolve_config(stage.config))
+        if self.init:  # Which brings its tokenizer.
+            known = {key: value for key, value in known.items() if not key.startswith("tokenizer.")}
         own = {key: value for key, value in self.given_overrides.items() if key in known}
         self.overrides: dict[str, Any] = {}
         for layer in (stage.overrides, own, self.run.varied):
@@ -110,8 +120,9 @@ class _Job:
 
     @property
     def _note(self) -> dict[str, Any]:
-        settings = deciding(flatten(self.config))
-        sources = {"data": self.data, "dev": self.dev, "init": str(self.given_init)}
+        settings = deciding(flatten(self.config)) | {"score_with": self.run.stage.score_with}
+        init = self.given_init and str(self.given_init)
+        sources = {"data": self.data, "dev": self.dev, "init": init}
         return {
             "setting": "/".join(self.run.setting),
             "published": self.run.published.get(self.config.task),
@@ -125,7 +136,9 @@ class _Job:
         for source in (self.data, self.dev):
             if source and not (is_tfds(source) or "*" in source or as_path(source).exists()):
                 raise InputError(f"{source} does not exist; the sweep looks for it under --data.")
-        if (self.folder / SWEEP_FILE).exists():
+        (check_pretraining if self.config.task == "mlm" else check_finetuning)(self.config)
+        apply_overrides(task_preset(self.config.task), self.run.stage.score_with or {})
+        if (self.folder / SWEEP_FILE).exists() and is_run_folder(self.folder):
             old, new = read_json(self.folder / SWEEP_FILE)["plan"], self._note["plan"]
             if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
                 raise InputError(
@@ -145,10 +158,14 @@ class _Job:
             )
         scores = {key.removeprefix("eval_"): x for key, x in found.items() if "eval_" in key}
         if stage.score_with is not None:
-            split = "validation" if self.config.task == "mlm" else None
-            shared["overrides"] = stage.score_with
-            scores |= evaluate(self.folder, self.dev or self.data, split=split, **shared)
+            scores |= self._score(stage.score_with)
         on_leader("noting the run", lambda: self._write_note({"scores": scores}))
+
+    def _score(self, overrides: Overrides) -> dict[str, Any]:
+        if self.config.task != "mlm":
+            return evaluate(self.folder, self.folder / DEV_FILE, overrides=overrides)
+        data, split = (self.dev, None) if self.dev else (self.data, "validation")
+        return evaluate(self.folder, data, split=split, overrides=overrides, encoding=self.encoding)
 
     def _write_note(self, outcome: dict[str, Any]) -> None:
         write_json(self.folder / SWEEP_FILE, self._note | outcome)

@@ -31,6 +31,11 @@ class Stage:
     then: Sequence[Mapping[str, Any]] = ()
 
 
+_KINDS = dict.fromkeys(("name", "data", "dev"), str) | dict.fromkeys(
+    ("overrides", "arms", "grid", "published"), Mapping
+)
+
+
 @dataclasses.dataclass(frozen=True)
 class PlannedRun:
     stage: Stage
@@ -92,6 +97,13 @@ def _checked(given: Any) -> Stage:
     except TypeError as error:
         keys = ", ".join(field.name for field in dataclasses.fields(Stage))
         raise InputError(f"A sweep's stage is a dictionary with some of {keys}: {error}") from None
+    for key, kind in _KINDS.items():
+        if not isinstance(value := getattr(stage, key), kind):
+            wanted = "text" if kind is str else "a dictionary"
+            raise InputError(f"In a sweep, `{key}` is {wanted}, not {value!r}.")
+    for name, settings in {**stage.arms, "score_with": stage.score_with or {}}.items():
+        if not isinstance(settings, Mapping):
+            raise InputError(f"In a sweep, {name!r} is a dictionary of settings, not {settings!r}.")
     for key, values in {**stage.grid, "seeds": stage.seeds}.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise InputError(f"{key} needs a list of values in a sweep, not {values!r}.")

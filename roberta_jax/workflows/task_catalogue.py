@@ -37,6 +37,11 @@ def make_task(config: ConfigDict, tokenizer: Tokenizer) -> Supervised:
     return module.TASK(name=config.task, tokenizer=tokenizer, **settings)
 
 
+def task_without_model(config: ConfigDict) -> Supervised:
+    """It can read, score and give its loss, but not encode."""
+    return make_task(config, tokenizer=None)  # type: ignore[arg-type]
+
+
 def trained_task(config: ConfigDict, model: StoredModel, overrides: Overrides | None) -> Supervised:
     """The task with the model's own head."""
     inherited = frozenset(key for key in config.data if f"data.{key}" not in (overrides or {}))

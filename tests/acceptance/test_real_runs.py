@@ -80,6 +80,7 @@ def test_twenty_kills_lose_no_checkpoint_and_change_no_weight(prepared, tmp_path
     for kill in range(20):
         # Most kills wait for a new checkpoint, however slow the machine; the rest hit a resume.
         sign = "checkpoints/*/commit_success.txt" if kill % 4 < 3 else "tensorboard/*"
+        left_over = set(run.glob("checkpoints/*tmp*"))
         before, hosts = set(run.glob(sign)), start(run, {})
         support.wait_until(lambda sign=sign, before=before: set(run.glob(sign)) - before, *hosts)
         time.sleep(rng.uniform(0, 0.5))
@@ -88,7 +89,7 @@ def test_twenty_kills_lose_no_checkpoint_and_change_no_weight(prepared, tmp_path
         for host in hosts:
             host.kill()
             host.communicate()
-        during_a_save += any(run.glob("checkpoints/*tmp*"))
+        during_a_save += bool(set(run.glob("checkpoints/*tmp*")) - left_over)
         newest = max([newest, *finished])
         assert max(support.saved_steps(run), default=0) >= newest
     support.finish(*start(run, {"train.checkpoint_every": 0}))

@@ -10,6 +10,7 @@ from roberta_jax.corpus.masking import Masker
 from roberta_jax.corpus.prepared import PreparedCorpus
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.scored_rows import scored_rows
+from roberta_jax.corpus.tensorflow import import_tensorflow
 from roberta_jax.storage import as_path
 from roberta_jax.text.tokenizer_training import train_tokenizer
 from roberta_jax.workflows.settings import preset_names, resolve_config
@@ -22,8 +23,12 @@ def test_the_log_has_the_documented_fields(trained_run, tokenizer):
     assert set(first) == fields - {"mfu"}
     assert first["loss"] == pytest.approx(math.log(tokenizer.vocab_size), abs=0.1)
     assert last["eval_perplexity"] == pytest.approx(math.exp(last["eval_loss"]))
-    (events,) = (trained_run / "tensorboard").iterdir()
-    assert b"eval_loss" in events.read_bytes()
+    (file,) = (trained_run / "tensorboard").iterdir()
+    events = import_tensorflow().compat.v1.train.summary_iterator(str(file))
+    scalars = [(x.tag, event.step, x.simple_value) for event in events for x in event.summary.value]
+    losses = [(step, value) for tag, step, value in scalars if tag == "loss"]
+    assert losses == list(enumerate(support.logged(trained_run, "loss"), 1))
+    assert [step for tag, step, _ in scalars if tag == "eval_loss"] == [12]
 
 
 def test_evaluation_is_pytorchs_loss_at_any_batch_size(torch_folder, prepared, tokenizer):
