@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config.data.update(
         text_columns=(),  # `text`, and `text_pair` if the file has it.
         label_column="label",
+        id_column="id",
         header=placeholder(bool),
         regression=False,
         class_weights=(),

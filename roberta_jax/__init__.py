@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -50,8 +51,10 @@ _MODULES = {"load": "loaded_model", "train_tokenizer": "tokenizer"}
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    seeded = random.getstate()  # Importing Rich draws a number.
     with _root_logger_left_alone():
         module = importlib.import_module(f"{__name__}.workflows.{_MODULES.get(name, name)}")
+    random.setstate(seeded)
     function = globals()[name] = _root_logger_left_alone()(getattr(module, name))
     function.__module__ = __name__  # Where pickle looks for it.
     return function

@@ -41,7 +41,7 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Report]:
 def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
     console = Console(stderr=True)
     if not (console.is_terminal and logger.isEnabledFor(logging.INFO)):
-        yield _line_reporter(title, total, done)
+        yield _line_reporter(title, total)
         return
     with bars.Progress(
         bars.TextColumn(title),
@@ -58,12 +58,14 @@ def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
         yield lambda amount, note: bar.update(task, completed=amount, description=note)
 
 
-def _line_reporter(title: str, total: int | None, initial: int) -> Report:
-    started = shown = time.monotonic()
+def _line_reporter(title: str, total: int | None) -> Report:
+    shown = time.monotonic()
+    first: tuple[float, int] | None = None  # Timing starts here, after any compiling.
 
     def report(done: int, note: str) -> None:
-        nonlocal shown
+        nonlocal shown, first
         now = time.monotonic()
+        started, initial = first = first or (now, done)
         if now - shown < SECONDS_BETWEEN_LINES or done == initial:
             return
         shown = now

@@ -35,6 +35,14 @@ def in_bucket(path: PathLike) -> bool:
     return str(path).startswith("gs://")
 
 
+def as_name(given: PathLike) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"A path is needed here, not a {type(given).__name__}. Save rows as CSV or JSON Lines."
+        )
+    return os.fspath(given)
+
+
 def as_path(path: PathLike) -> Path:
     return Path(path if in_bucket(path) else os.path.abspath(os.path.expanduser(path)))
 
@@ -95,12 +103,12 @@ def read_json(path: Path) -> Any:
 
 @contextlib.contextmanager
 def interpreting(path: Path) -> Iterator[None]:
-    """Wrap the code that relies on a JSON file's layout."""
+    """Wrap the code that relies on a stored file's layout."""
     try:
         yield
     except KeyError as key:
         raise InputError(f"{path} lacks {key}.") from None
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, EOFError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 

@@ -80,6 +80,7 @@ def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredM
         ours.get("config", {}),
         tuple(ours.get("trained_on", ())),
         ours.get("trained_length"),
+        ours.get("history", ()),
     )
 
 
@@ -157,6 +158,7 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
             "config": model.config,
             "trained_on": model.trained_on,
             "trained_length": model.trained_length,
+            "history": model.history,
         },
     }
     if head.kind == "classification":

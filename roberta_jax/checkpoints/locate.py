@@ -13,7 +13,7 @@ from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folde
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.storage import Path, PathLike, as_name, as_path
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES, read_tokenizer
 
@@ -21,7 +21,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 def open_model(source: PathLike) -> StoredModel:
-    name, step = _split_step(str(source))
+    name, step = _split_step(as_name(source))
     folder = _folder(name, [CONFIG_FILE, WEIGHTS_PATTERN, *TOKENIZER_FILES])
     if is_run_folder(folder):
         return _open_run(RunFolder(folder), str(source), step)
@@ -34,7 +34,7 @@ def open_model(source: PathLike) -> StoredModel:
 
 
 def open_tokenizer(source: PathLike) -> Tokenizer:
-    folder = _folder(_split_step(str(source))[0], TOKENIZER_FILES)
+    folder = _folder(_split_step(as_name(source))[0], TOKENIZER_FILES)
     return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else folder)
 
 
@@ -78,6 +78,7 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
         record.config,
         tuple(record.identity["data"]),
         record.trained_length,
+        record.history,
         run.path,
         functools.partial(_read_evaluation, run, steps, step),
     )

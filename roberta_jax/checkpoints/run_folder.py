@@ -10,7 +10,7 @@ from typing import Any
 from roberta_jax.checkpoints.orbax_store import CheckpointStore
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
-from roberta_jax.storage import Path, interpreting, read_versioned, write_json
+from roberta_jax.storage import Path, as_path, interpreting, read_versioned, write_json
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
@@ -32,8 +32,24 @@ class RunRecord:
     sources: dict[str, Any]
     steps: int = 0  # At which the run is finished.
     trained_length: int | None = None  # See `StoredModel`.
+    # The `history` of the model that it started from.
+    earlier: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """Exports are published with it, so files are named without their folders."""
+        named = {key: _short(self.sources[key]) for key in ("init", "dev") if self.sources.get(key)}
+        data = {"data": [*map(_short, self.sources["data"])], "digests": self.identity["data"]}
+        changes = {"changes": self.changes} if self.changes else {}
+        own = {"task": self.config["task"], **named, **data, "steps": self.steps, **changes}
+        return [*self.earlier, own]
+
+
+def _short(name: str) -> str:
+    is_path = name.startswith(("/", "~", ".", "gs://")) or name.count("/") > 1
+    return as_path(name).name if is_path else name
 
 
 def is_run_folder(path: Path) -> bool:
@@ -85,17 +101,28 @@ class RunFolder:
         started = self.started_run()
         if started:
             keys = _differences(started.config, _as_stored(record.config))
+            if step == started.steps == record.steps:
+                self._refuse_retraining(keys)
+                return
             if not keys:
                 return
             for key, (old, new) in keys.items():
                 logger.warning(f"From step {step:,} on, {key} is {new}; it was {old}.")
             changes = [*started.changes, {"step": step, "keys": keys}]
-            record = dataclasses.replace(record, changes=changes)
+            record = dataclasses.replace(record, changes=changes, earlier=started.earlier)
         versions = {package: _version(package) for package in _PACKAGES}
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
         write_json(self.path / RUN_FILE, stored | {"versions": versions})
         if not started:
             tokenizer.save(self.path)
+
+    def _refuse_retraining(self, keys: Mapping[str, list[Any]]) -> None:
+        for key, (old, new) in keys.items():
+            if key.startswith("optimizer.") or key.endswith("dropout"):
+                raise InputError(
+                    f"{self.path} is finished, and was trained with {key}={old}. To train with "
+                    f"{new}, use another --workdir."
+                )
 
     def read_tokenizer(self) -> Tokenizer:
         return read_tokenizer(self.path)

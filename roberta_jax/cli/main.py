@@ -63,8 +63,12 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
             _check(inner)
         return launch.run(arguments, inner)
     words, overrides = split_overrides(words)
-    given = vars(parser.parse_args(words))
+    known, unknown = parser.parse_known_args(words)
+    given = vars(known)
     command = given.pop("command")
+    if unknown:
+        hint = " Settings are written like --config.train.steps=100." * (command in TAKES_OVERRIDES)
+        raise InputError(f"`{command}` does not take {' '.join(unknown)}; see its --help.{hint}")
     if command in TAKES_OVERRIDES:
         given["overrides"] = overrides
     elif overrides:

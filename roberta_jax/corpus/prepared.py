@@ -116,4 +116,5 @@ class PreparedCorpus:
                 raise InputError(f"{path} is missing or cut short. Copy or prepare it again.")
 
     def _array(self, name: str) -> NDArray:
-        return np.load(io.BytesIO((self.folder / name).read_bytes()))
+        with interpreting(self.folder / name):
+            return np.load(io.BytesIO((self.folder / name).read_bytes()), allow_pickle=False)

@@ -3,19 +3,20 @@
 import dataclasses
 import functools
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
 
+from roberta_jax.corpus.prepared import MANIFEST
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.storage import Path, PathLike, as_name, as_path
 from roberta_jax.text.documents import Reading, file_lines, record_lines
 from roberta_jax.text.files import find_files
 
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
-    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(map(str, given))
+    is_several = isinstance(given, list | tuple | Iterator)
+    return tuple(map(as_name, given if is_several else [given]))  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,8 @@ class RawText:
     def lines(self) -> Iterator[str]:
         """Stripped lines; an empty one ends a document."""
         for path in find_files([source for source in self.sources if not is_tfds(source)]):
+            if path.name == MANIFEST and (path.parent / "shards").exists():
+                raise InputError(f"{path.parent} is a prepared corpus, and raw text is needed.")
             yield from file_lines(path, self.reading)
         for source in filter(is_tfds, self.sources):
             yield from record_lines(read_tfds(source, "train"), source, self.reading)

@@ -32,8 +32,8 @@ def score_classes(
     if len(set(predicted)) == 1 < len(set(gold)):
         logger.warning(
             f"The model has collapsed to one answer: it says {predicted[0]!r} for every example "
-            f"(the majority baseline is {baseline:.3f}). If that lasts, try a lower "
-            "optimizer.learning_rate, more epochs or data.class_weights=balanced."
+            f"(the majority baseline is {baseline:.3f}). If that lasts, try more epochs, another "
+            "optimizer.learning_rate (a tiny model needs a far higher one), or class weights."
         )
     scores: dict[str, Any] = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
     if positive is not None:

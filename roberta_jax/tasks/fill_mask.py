@@ -1,7 +1,7 @@
 """Predict the tokens behind `<mask>`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,16 +23,15 @@ class FillMask:
     max_length: int
     input_columns: Columns
 
-    def parse_input(self, record: Record) -> list[int]:
-        text = record.text(self.input_columns.required[0])
-        if MASK not in text:
+    def parse_input(self, record: Record) -> str:
+        if MASK not in (text := record.text(self.input_columns.required[0])):
             raise record.error(f"there is no {MASK} to fill.")
-        return self.tokenizer.encode_with_masks(text)
+        return text
 
-    def encode(self, examples: Sequence[list[int]]) -> list[list[Encoded]]:
+    def encode(self, examples: Sequence[str]) -> list[list[Encoded]]:
         return [
             [self._around(ids, at) for at, token in enumerate(ids) if token == self.tokenizer.mask]
-            for ids in examples
+            for ids in map(self.tokenizer.encode_with_masks, examples)
         ]
 
     def _around(self, ids: list[int], mask_at: int) -> Encoded:
@@ -50,9 +49,7 @@ class FillMask:
         probabilities = jax.nn.softmax(logits)[..., : self.tokenizer.vocab_size]
         return Outputs(by_slot=tuple(jax.lax.top_k(probabilities, CANDIDATES)))
 
-    def decode(
-        self, example: list[int], sequences: list[Encoded], outputs: list[Outputs]
-    ) -> Prediction:
+    def decode(self, example: str, sequences: list[Encoded], outputs: list[Outputs]) -> Prediction:
         masks = [
             [
                 {"id": token, "token": self.tokenizer.decode([token]), "score": score}
@@ -60,6 +57,13 @@ class FillMask:
             ]
             for output in outputs
         ]
-        best = (candidates[0]["id"] for candidates in masks)
-        filled = [next(best) if token == self.tokenizer.mask else token for token in example]
-        return {"masks": masks, "filled": self.tokenizer.decode(filled).strip()}
+        return {"masks": masks, "filled": self._filled(example, [best for best, *_ in masks])}
+
+    def _filled(self, text: str, answers: Sequence[Mapping[str, Any]]) -> str:
+        """The user's own text, which decoding might normalise. A token decides on its space."""
+        *befores, last = text.split(MASK)
+        parts = [
+            before.rstrip() + " " * int(self.tokenizer.word_starts[x["id"]]) + x["token"].strip()
+            for before, x in zip(befores, answers, strict=True)
+        ]
+        return "".join([*parts, last]).strip()

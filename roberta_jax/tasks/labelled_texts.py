@@ -10,7 +10,7 @@ from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Rewrite
-from roberta_jax.text.columns import Columns
+from roberta_jax.text.columns import ID_COLUMN, Columns
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import read_table
 
@@ -33,6 +33,7 @@ class Labelled:
 class LabelledTexts(Supervised[Labelled]):
     text_columns: tuple[str, ...] = ()
     label_column: str = "label"
+    id_column: str = ID_COLUMN
     header: bool | None = None
     regression: bool = False
 
@@ -62,13 +63,14 @@ class LabelledTexts(Supervised[Labelled]):
     @property
     def labelled_columns(self) -> Columns:
         texts = self.input_columns
+        is_new = self.id_column != ID_COLUMN and "id_column" not in self.inherited_keys
         return Columns(
             (*texts.required, self.label_column),
-            (*texts.optional, "id"),
+            texts.optional,
             self.header,
             {**texts.aliases, **self._aliases("label_column", [self.label_column], ["label"])},
             texts.verbatim,
-        )
+        ).with_id(self.id_column, is_required=is_new)
 
     def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
         if is_tfds(source):
@@ -77,12 +79,12 @@ class LabelledTexts(Supervised[Labelled]):
 
     def _examples(self, records: Iterable[Record], part: str = "") -> list[Labelled]:
         if self.regression:
-            records = _numeric_records(records, self.label_column)
+            records = _numeric_records(records, self.label_column, self.id_column)
         examples = [
             Labelled(
                 self.parse_input(record).texts,
                 self._label(record),
-                record.values.get("id", number),
+                record.values.get(self.id_column, number),
                 part or self._part(record),
                 record.where,
             )
@@ -131,11 +133,11 @@ class LabelledTexts(Supervised[Labelled]):
         return dataclasses.replace(example, texts=texts)
 
 
-def _numeric_records(records: Iterable[Record], column: str) -> Iterator[Record]:
+def _numeric_records(records: Iterable[Record], column: str, id_column: str) -> Iterator[Record]:
     """Guard against what would silently stretch the range of values."""
     forms: dict[str, Record] = {}
     for record in records:
-        others = (x for name, x in record.values.items() if name not in (column, "id"))
+        others = (x for name, x in record.values.items() if name not in (column, id_column))
         if not any(str(value).strip() for value in others):
             logger.warning(f"{record.where}: skipped a value without text, such as a total.")
             continue

@@ -176,9 +176,10 @@ class Squad(Supervised[Question]):
         def by_id(field: str) -> dict[str, Any]:
             return {id_: found[field] for id_, found in zip(gold, predictions, strict=True)}
 
+        unspaced = squad_scores.score_unspaced(gold, by_id("answer"))
         if not self._may_abstain:
-            return squad_scores.score_v1(gold, by_id("answer"))
-        scores = squad_scores.score_v2(gold, by_id("answer"))
+            return squad_scores.score_v1(gold, by_id("answer")) | unspaced
+        scores = squad_scores.score_v2(gold, by_id("answer")) | unspaced
         scores |= squad_scores.best_thresholds(
             gold, by_id("_best_span"), by_id("no_answer_probability")
         )

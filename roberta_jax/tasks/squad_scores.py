@@ -3,6 +3,7 @@
 import collections
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
 Gold = Mapping[str, Sequence[str]]
@@ -10,6 +11,8 @@ Measure = Callable[[list[str], list[str]], float]
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which have no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def _words(text: str) -> list[str]:
@@ -41,6 +44,23 @@ def score_v1(gold: Gold, predictions: Mapping[str, str]) -> dict[str, float]:
         )
 
     return {"exact_match": mean(_exact), "f1": mean(_overlap)}
+
+
+def score_unspaced(gold: Gold, predictions: Mapping[str, str]) -> dict[str, float]:
+    """Not official. Without spaces an answer is one word, and F1 would give no partial credit."""
+
+    def units(text: str) -> list[str]:
+        kept = "".join(x for x in text if not unicodedata.category(x).startswith("P"))
+        return _words(_UNSPACED.sub(r" \g<0> ", kept))
+
+    answers = [texts[0] for texts in gold.values() if texts]
+    if 4 * sum(bool(_UNSPACED.search(text)) for text in answers) <= len(answers):
+        return {}
+    scores = [
+        max(_overlap_or_both_empty(units(text), units(predictions[id_])) for text in texts or [""])
+        for id_, texts in gold.items()
+    ]
+    return {"character_f1": 100 * sum(scores) / len(scores)}
 
 
 def _v2_scores(gold: Gold, predictions: Mapping[str, str]) -> dict[str, dict[str, float]]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from roberta_jax.errors import InputError
 
+ID_COLUMN = "id"
+
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
@@ -26,6 +28,12 @@ class Columns:
     @property
     def by_position(self) -> bool:
         return all(column.isdecimal() for column in self.required)
+
+    def with_id(self, column: str, is_required: bool) -> "Columns":
+        if is_required:
+            return dataclasses.replace(self, required=(*self.required, column))
+        aliases = {**self.aliases, column: [ID_COLUMN]}
+        return dataclasses.replace(self, optional=(*self.optional, column), aliases=aliases)
 
     def matching(self, column: str, names: Sequence[str], keyed: bool = False) -> list[int]:
         """`keyed` says that the names are JSON keys, where even a number is a name."""
@@ -49,7 +57,8 @@ class Columns:
                 listed = ", ".join(f"{name!r:.40}" for name in names[:30])
                 raise InputError(
                     f"{where}: no column {column!r} among {listed}. Choose columns, by name or "
-                    "by position from 0, with data.text_columns and data.label_column."
+                    "by position from 0, with --config.data.text_columns"
+                    f"{' and --config.data.label_column' * (len(self.required) > 1)}."
                 )
         if len(set(found.values())) < len(found):
             raise InputError(f"{where}: two of {', '.join(found)} are the same column.")

@@ -85,7 +85,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
         except UnicodeError:
             raise InputError(
                 f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or "
-                "name its encoding with --encoding (such as cp1252, latin-1 or utf-16)."
+                "name its encoding with --encoding (such as cp1252, utf-16, gb18030 or cp949)."
             ) from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} is not a whole gzip file: {error}") from None

@@ -65,6 +65,6 @@ def _text_record(text: str, columns: Columns, where: str) -> Record:
     if len(columns.required) > 1:
         raise InputError(
             f"{where}: this model needs the fields {' and '.join(columns.required)}, so give it "
-            "JSON Lines, CSV or TSV rather than plain text."
+            "JSON Lines, CSV, TSV or, in Python, dictionaries rather than plain text."
         )
     return Record({columns.required[0]: text}, where)

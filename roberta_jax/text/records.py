@@ -45,7 +45,7 @@ class Record:
 
     def text(self, name: str) -> str:
         value = self.field(name)
-        if isinstance(value, bool | int | float):
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return json.dumps(value)
         if not isinstance(value, str):
             raise self.error(f"{name!r} should be text, not {json.dumps(value, default=str):.40}.")
@@ -54,13 +54,14 @@ class Record:
         return value
 
     def number(self, name: str) -> float:
-        text = "null" if self.field(name) is None else self.text(name).strip()
+        given = self.field(name)
+        text = given.strip() if isinstance(given, str) else json.dumps(given, default=str)
         try:
             value = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise self.error(f"{name!r} should be a number written like 1234.5, not {text!r}.")
+            raise self.error(f"{name!r} should be a number written like 1234.5, not {text!r:.40}.")
         return value
 
     def items(self, name: str) -> list[Any]:

@@ -32,6 +32,11 @@ def read_json_lines(lines: Iterator[str], name: str, columns: Columns) -> Iterat
     if first.lstrip().startswith("["):
         yield from _read_json_array("".join(lines), name, columns)
         return
+    if first.strip() == "{":
+        raise InputError(
+            f"{name} has a JSON object over several lines, and JSON Lines has one on each line. "
+            "SQuAD's layout is read by `finetune` and by `evaluate --predictions`."
+        )
     for number, line in enumerate(lines, 1):
         if line.strip():
             where = f"{name}, line {number}"

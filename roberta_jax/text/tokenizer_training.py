@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import random
+import re
 from collections.abc import Iterable, Sequence
 
 import sentencepiece
@@ -19,6 +20,7 @@ from roberta_jax.text.tokenizer_formats import byte_level_bpe, unigram, with_rob
 logger = logging.getLogger(__name__)
 
 SAMPLE_CHARACTERS = 100_000_000
+MIN_CHARACTERS_PER_TOKEN = 10
 # Both trainers slow down or drop text on longer input.
 PIECE_CHARACTERS = 1000
 # As in RoBERTa, these take the first ids and the mask takes the last.
@@ -39,13 +41,20 @@ def train_tokenizer(
     texts = sample(lines, sample_characters, seed)
     if not texts:
         raise InputError("There is no text to train a tokenizer on.")
-    logger.info(f"Training a {kind} tokenizer on {sum(map(len, texts)):,} characters.")
+    characters = sum(map(len, texts))
+    logger.info(f"Training a {kind} tokenizer on {characters:,} characters.")
     tokenizer = _TRAINERS[kind](texts, vocab_size)
     if tokenizer.vocab_size > vocab_size:
-        raise InputError(f"This text needs a vocabulary size of at least {tokenizer.vocab_size}.")
+        raise _too_small(tokenizer.vocab_size)
     if tokenizer.vocab_size < vocab_size:
         logger.warning(f"The text gives only {tokenizer.vocab_size:,} of {vocab_size:,} tokens.")
+    if characters < MIN_CHARACTERS_PER_TOKEN * tokenizer.vocab_size:
+        logger.warning("With so little text most tokens are rare. Choose a smaller vocabulary.")
     return tokenizer
+
+
+def _too_small(needed: int) -> InputError:
+    return InputError(f"This text needs a vocabulary size of at least {needed}.")
 
 
 def sample(lines: Iterable[str], characters: int, seed: int) -> list[str]:
@@ -117,6 +126,8 @@ def _train_sentencepiece(texts: Sequence[str], vocab_size: int) -> Tokenizer:
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise _too_small(int(needed[1]) + 2) from None
         raise InputError(f"SentencePiece cannot train on this text: {error}") from None
     return unigram(model.getvalue())
 

@@ -12,6 +12,7 @@ from roberta_jax.text.files import file_type, read_lines
 from roberta_jax.text.records import Record, Row
 from roberta_jax.text.table_writer import format_rows
 from roberta_jax.text.tables import TABLE_TYPES, read_table
+from roberta_jax.workflows.settings import as_names
 
 
 def augment(
@@ -37,7 +38,7 @@ def augment(
         raise InputError("`augment` writes text formats; save the file as JSON Lines or CSV.")
     if file_type(file) in TABLE_TYPES or text_columns:
         columns = (
-            Columns(text_columns, header=header)
+            Columns(as_names(text_columns), header=header)
             if text_columns
             else Columns(["text"], ["text_pair"])
         )

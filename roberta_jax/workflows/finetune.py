@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunRecord
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike, write_whole
+from roberta_jax.storage import PathLike, as_name, write_whole
 from roberta_jax.tasks.dev_split import choose_dev
 from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
 from roberta_jax.tasks.supervised import Supervised, json_lines
@@ -28,7 +28,13 @@ logger = logging.getLogger(__name__)
 
 DEV_FILE = "dev.jsonl"
 # Any other `data.*` or `augment.*` key changes the examples or the loss.
-_FREE_KEYS = ("data.pack", "data.text_columns", "data.label_column", "data.header")
+_FREE_KEYS = (
+    "data.pack",
+    "data.text_columns",
+    "data.label_column",
+    "data.id_column",
+    "data.header",
+)
 
 
 def finetune(
@@ -43,6 +49,7 @@ def finetune(
 ) -> dict[str, Any]:
     """Train in `workdir`, or resume the run there. Returns the best evaluation."""
     settings = resolve_config(config, overrides)
+    data, dev = as_name(data), None if dev is None else as_name(dev)
     if settings.task == "mlm":
         raise InputError(f"{config} is a pretraining config; use it with `pretrain`.")
     check_finetuning(settings)
@@ -52,10 +59,10 @@ def finetune(
     if "data.max_length" not in (overrides or {}):
         settings.data.max_length = min(settings.data.max_length, start.architecture.max_length)
     task = make_task(settings, start.tokenizer)
-    given = read_examples(task, str(data), "train", encoding)
-    if dev or task.has_splits(str(data)):
+    given = read_examples(task, data, "train", encoding)
+    if dev or task.has_splits(data):
         only_keys(overrides, set(overrides or {}) - {"data.dev_share"}, "a run that has a dev set")
-        train, dev_examples = given, read_examples(task, str(dev or data), "dev", encoding)
+        train, dev_examples = given, read_examples(task, dev or data, "dev", encoding)
     else:
         train, dev_examples = _split(task, given, settings)
     if not task.is_labelled([*train, *dev_examples]):
@@ -82,7 +89,7 @@ def finetune(
         content = task.predictions_file(dev_examples, finetuning.latest_predictions)
         write_whole(run.path / f"dev_predictions{task.predictions_suffix}", content)
 
-    arguments = {"data": [str(data)], "dev": dev and str(dev), "init": str(init)}
+    arguments = {"data": [data], "dev": dev, "init": str(init)}
     job = training_run.Job(
         settings,
         RunRecord(flatten(settings), start.architecture, task.head, identity, arguments),

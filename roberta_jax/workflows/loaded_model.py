@@ -6,6 +6,7 @@ import functools
 import itertools
 import logging
 import math
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -33,10 +34,11 @@ from roberta_jax.tasks.prediction import (
     SequenceRunner,
     public,
 )
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.files import STANDARD_INPUT
+from roberta_jax.text.columns import ID_COLUMN, Columns
+from roberta_jax.text.files import STANDARD_INPUT, file_type
 from roberta_jax.text.inputs import given_inputs, read_inputs
 from roberta_jax.text.records import Record
+from roberta_jax.text.tables import TABLE_TYPES
 from roberta_jax.workflows.ensemble import as_ensemble
 from roberta_jax.workflows.inference_settings import inference_config
 from roberta_jax.workflows.runtime import make_runtime
@@ -44,8 +46,6 @@ from roberta_jax.workflows.settings import Overrides
 from roberta_jax.workflows.task_catalogue import default_task, make_predictor
 
 logger = logging.getLogger(__name__)
-
-ID_COLUMN = "id"
 
 
 def load(
@@ -62,11 +62,17 @@ class Model:
         stored = members[0]
         self._stored, self._members, self._overrides = stored, members, overrides
         self._config = inference_config(stored, task or default_task(stored), overrides)
-        if "data.text_columns" not in (overrides or {}):
-            _forget_column_positions(self._config.data)
+        _forget_column_positions(self._config.data, overrides or {})
+        self._id_column = self._config.data.get("id_column", ID_COLUMN)
         head = stored.head or Head("mlm")
         self._runtime = make_runtime(self._config, stored.architecture, head, training=False)
         self._parameters: Parameters = self._runtime.devices.place_parameters(stored.parameters)
+
+    def __fspath__(self) -> str:
+        """So that the other functions take it in place of its name."""
+        return self._stored.name
+
+    __str__ = __fspath__
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -83,9 +89,9 @@ class Model:
     def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:
         """Token ids, with `<s>` and `</s>`."""
         tokenizer = self._stored.tokenizer
-        return tokenizer.frame(
-            *tokenizer.encode([text] if text_pair is None else [text, text_pair])
-        )
+        given = Record({"text": text, "text_pair": text_pair}, "tokenize")
+        names = STANDARD_COLUMNS[: 1 if text_pair is None else 2]
+        return tokenizer.frame(*tokenizer.encode([*map(given.text, names)]))
 
     def hidden_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         """The last layer's output for each text, as (tokens, hidden size)."""
@@ -99,6 +105,8 @@ class Model:
 
     def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Prediction]:
         """Takes texts, or dictionaries with the fields that the `predict` command reads."""
+        if isinstance(inputs, str) and file_type(inputs) in TABLE_TYPES and os.path.isfile(inputs):
+            logger.warning(f"{inputs} is taken as a text. To read that file, use `predict_file`.")
         return list(self._stream(given_inputs(_as_list(inputs), self._columns), CHUNK_EXAMPLES))
 
     def predict_file(self, path: PathLike, encoding: str = "utf-8") -> Iterator[Prediction]:
@@ -113,7 +121,7 @@ class Model:
         counts: collections.Counter[str] = collections.Counter()
         predictions = self._runner(self._parameters, examples, counts, chunk_size)
         for prediction, record in zip(predictions, same_records, strict=False):
-            yield _identifier(record) | public(prediction)
+            yield _identifier(record, self._id_column) | public(prediction)
         if not counts["examples"]:
             logger.warning("There is no input to predict for.")
         if counts["truncated"]:
@@ -127,8 +135,8 @@ class Model:
 
     @property
     def _columns(self) -> Columns:
-        columns = self._task.input_columns
-        return dataclasses.replace(columns, optional=(*columns.optional, ID_COLUMN))
+        is_typed = "data.id_column" in (self._overrides or {})
+        return self._task.input_columns.with_id(self._id_column, is_required=is_typed)
 
     @functools.cached_property
     def _runner(self) -> PredictionRunner:
@@ -156,23 +164,30 @@ class Model:
         )
 
 
-def _forget_column_positions(data: ConfigDict) -> None:
+def _forget_column_positions(data: ConfigDict, overrides: Overrides) -> None:
     """A file without labels has its columns elsewhere, so it is read by the standard names."""
+    if data.get("id_column", "").isdecimal() and "data.id_column" not in overrides:
+        data.id_column = ID_COLUMN
     columns = data.get("text_columns", ())
-    if any(column.isdecimal() for column in columns):
+    if "data.text_columns" not in overrides and any(column.isdecimal() for column in columns):
         data.text_columns = STANDARD_COLUMNS[: len(columns)]
         if "header" in data:
             data.header = None
 
 
-def _identifier(record: Record) -> dict[str, Any]:
+def _identifier(record: Record, column: str) -> dict[str, Any]:
     """JSON has no NaN, which is how pandas writes a missing id."""
-    if ID_COLUMN not in record.values:
+    if column not in record.values:
         return {}
-    value = record.values[ID_COLUMN]
+    value = record.values[column]
     return {ID_COLUMN: None if isinstance(value, float) and not math.isfinite(value) else value}
 
 
 def _as_list(inputs: Any) -> list[Any]:
     """A lone text is one input, not one for each character."""
+    if isinstance(inputs, os.PathLike) or hasattr(inputs, "columns"):
+        raise InputError(
+            "Give texts or dictionaries, such as a frame's `to_dict('records')`. For a file, use "
+            "`predict_file`."
+        )
     return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)

@@ -5,10 +5,8 @@ import textwrap
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import MODEL_CLASSES
-from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.spec import Head
-from roberta_jax.storage import as_path
 from roberta_jax.workflows.results import deciding
 
 _PIPELINES = {"mlm": "fill-mask", "choice": "multiple-choice", "span": "question-answering"}
@@ -16,12 +14,15 @@ _PIPELINES = {"mlm": "fill-mask", "choice": "multiple-choice", "span": "question
 
 def model_card(model: StoredModel, head: Head) -> str:
     size, model_class = model.architecture, f"AutoModel{MODEL_CLASSES[head.kind]}"
+    scored_on = "held-out text" if head.kind == "mlm" else "the dev set that chose these weights"
     sections = {
         "Labels": head.labels,
-        "Training data and starting model": _sources(model),
-        "Scores on held-out data": model.read_evaluation(),
-        "Settings": deciding(model.config),
+        "Runs that led to it, oldest first": model.history,
+        f"Scores on {scored_on}": model.read_evaluation(),
+        "Settings": {key: x for key, x in deciding(model.config).items() if x is not None},
     }
+    is_short = model.trained_length and model.trained_length < size.max_length
+    seen = f" but was trained on at most {model.trained_length}" if is_short else ""
     opening = f"""\
         ---
         library_name: transformers
@@ -30,7 +31,7 @@ def model_card(model: StoredModel, head: Head) -> str:
         ---
 
         A RoBERTa model of {size.layers} layers of width {size.hidden_size}, which reads up to
-        {size.max_length} tokens. It was exported by roberta_jax.
+        {size.max_length} tokens{seen}. It was exported by roberta_jax.
 
         ```python
         from transformers import {model_class}, AutoTokenizer
@@ -47,17 +48,3 @@ def _section(title: str, content: Any) -> str:
     """In an indented block, the user's names and labels cannot act as Markdown."""
     block = textwrap.indent(json.dumps(content, indent=2, ensure_ascii=False), "    ")
     return f"## {title}\n\n{block}\n"
-
-
-def _sources(model: StoredModel) -> dict[str, Any]:
-    """Cards get published, so they name files without their folders."""
-    if not model.run_folder:
-        return {}
-    given = RunFolder(model.run_folder).read().sources
-
-    def short(name: str) -> str:
-        is_path = name.startswith(("/", "~", ".", "gs://")) or name.count("/") > 1
-        return as_path(name).name if is_path else name
-
-    named = {key: short(given[key]) for key in ("dev", "init") if given.get(key)}
-    return {"data": [*map(short, given["data"])], "digests": model.trained_on, **named}

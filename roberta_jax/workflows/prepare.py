@@ -12,6 +12,7 @@ from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.sources import RawText, as_sources
 from roberta_jax.corpus.stream import Stream
 from roberta_jax.storage import PathLike, as_path
+from roberta_jax.tasks.mlm import check_words_exist
 from roberta_jax.text.documents import READING_KEYS
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.settings import Overrides, only_keys, resolve_config
@@ -37,6 +38,7 @@ def prepare(
     raw.check_apart_from(folder)
     corpus = prepare_corpus(raw, masker.tokenizer, folder)
     describe_corpus(corpus)
+    check_words_exist(corpus, masker)
     reader = RowReader(corpus, corpus.row_index(row_format, folder), row_format)
     summary = {
         "out": str(folder),

@@ -172,8 +172,10 @@ def _whole_number(value: Any) -> int:
     return int(float(value))
 
 
-def _strings(value: Any) -> tuple[str, ...]:
+def as_names(value: Any) -> tuple[str, ...]:
     """`a,b`, or the same as Python writes a tuple or list."""
+    if isinstance(value, Mapping):
+        return tuple(f"{name}={item}" for name, item in value.items())
     if isinstance(value, tuple | list):
         return tuple(map(str, value))
     text = str(value).strip()
@@ -187,7 +189,7 @@ _PARSERS: dict[type, Callable[[Any], Any]] = {
     float: float,
     str: str,
     bool: lambda value: _BOOLEANS[str(value).lower()],
-    tuple: _strings,
+    tuple: as_names,
 }
 
 

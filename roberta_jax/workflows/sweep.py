@@ -135,7 +135,7 @@ class _Job:
             raise InputError("This sweep fine-tunes a model, so give --init.")
         for source in (self.data, self.dev):
             if source and not (is_tfds(source) or "*" in source or as_path(source).exists()):
-                raise InputError(f"{source} does not exist; the sweep looks for it under --data.")
+                raise InputError(f"{source} does not exist; the sweep looks in the folder --data.")
         (check_pretraining if self.config.task == "mlm" else check_finetuning)(self.config)
         apply_overrides(task_preset(self.config.task), self.run.stage.score_with or {})
         if (self.folder / SWEEP_FILE).exists() and is_run_folder(self.folder):

@@ -9,6 +9,7 @@ from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text import tokenizer_training
 from roberta_jax.text.documents import Reading
 from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES
+from roberta_jax.workflows.settings import as_names
 
 
 def train_tokenizer(
@@ -26,7 +27,7 @@ def train_tokenizer(
     folder = as_path(out)
     if any((folder / name).exists() for name in TOKENIZER_FILES):
         raise InputError(f"{out} already holds a tokenizer. Choose another --out, or delete it.")
-    lines = RawText(as_sources(text), Reading(encoding, tuple(text_columns))).lines()
+    lines = RawText(as_sources(text), Reading(encoding, as_names(text_columns))).lines()
     tokenizer = tokenizer_training.train_tokenizer(lines, kind, vocab_size, seed, sample_characters)
     tokenizer.save(folder)
     return {"out": str(folder), "kind": kind, "vocab_size": tokenizer.vocab_size}

@@ -54,9 +54,10 @@ def describe_layout(runtime: Runtime, shapes: Sequence[Shape]) -> None:
         f"attention, on {jax.process_count()} x {jax.local_device_count()} "
         f"{devices.first.device_kind} (hosts x devices; mesh: {mesh})."
     )
-    for shape in shapes:
+    for number, shape in enumerate(shapes, 1):
+        title, shards = f"Batch shape {number}: " if len(shapes) > 1 else "", devices.batch_shards
         logger.info(
-            f"{devices.batch_shards} devices x {shape.rows // devices.batch_shards} micro-batch x "
+            f"{title}{shards} devices x {shape.rows // shards} micro-batch x "
             f"{shape.accumulation} accumulation, in rows of {shape.length} tokens."
         )
 
@@ -97,7 +98,10 @@ def train(run: RunFolder, job: Job) -> Progress:
             logger.info(
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
-        record = dataclasses.replace(job.record, steps=steps, trained_length=_trained_length(job))
+        earlier = list(job.start.history) if job.start else []
+        record = dataclasses.replace(
+            job.record, steps=steps, trained_length=_trained_length(job), earlier=earlier
+        )
         on_leader("recording the run", lambda: run.register(record, job.tokenizer, at.step))
         loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
         return loop.train(state)

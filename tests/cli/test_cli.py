@@ -7,6 +7,7 @@ import pytest
 
 from roberta_jax.cli.main import main
 from tests import support
+from tests.tasks import samples
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,7 @@ from tests import support
         (b"text", ["--config.mesh.fsdp=3"], "does not divide"),
         (b"text", ["--config.model.heads=5"], "multiple of model.heads"),
         (b"text", ["--config.data.weights=1,2"], "each of the 1 --data"),
+        (b"text", ["--steps", "3"], "written like --config.train.steps"),
         (b"text", ["--config", "pretrain:huge"], "no preset"),
         (b"text", ["--config", "pretrain:continue"], "give --init"),
         (b"text", ["--config", "race"], "use it with `finetune`"),
@@ -101,6 +103,28 @@ def test_help_and_inference_import_no_more_than_they_need(trained_run):
     assert "jax" not in imports("from roberta_jax.cli.main import build_parser; build_parser()")
     loaded = imports(f"roberta_jax.load({str(trained_run)!r}); roberta_jax.finetune")
     assert not {"tensorflow", "torch", "transformers"} & set(loaded)
+
+
+def test_the_python_api_leaves_a_notebooks_state_alone(trained_run, tmp_path):
+    data = support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
+    script = f"""if True:
+        import logging, pickle, signal, sys, absl.flags, jax, roberta_jax
+        def state():
+            handlers = [signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM)]
+            loggers = [logging.getLogger(name) for name in ("", "roberta_jax")]
+            loggers = [(x.level, x.handlers[:]) for x in loggers]
+            return handlers, loggers, absl.flags.FLAGS.is_parsed(), sys.stdout, jax.config.values
+        before, run, brief = state(), "{tmp_path}/run", {{"train.steps": 1}}
+        roberta_jax.finetune("classify", "{data}", "{trained_run}", run, overrides=brief)
+        roberta_jax.evaluate(run, "{data}")
+        roberta_jax.load(run).predict([dict(text="The baker.", text_pair="basket")])
+        assert state() == before
+        assert pickle.loads(pickle.dumps(roberta_jax.load)) is roberta_jax.load
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and not done.stdout, done.stderr
+    assert done.stderr.count("these scores flatter it") == 1
+    assert "has only seen rows of 32 tokens" in done.stderr
 
 
 def test_the_demo_runs_quietly(tmp_path):

@@ -32,6 +32,16 @@ def test_version_1_scores_by_hand():
     assert scores == pytest.approx({"exact_match": 200 / 3, "f1": 100 * (1 + 4 / 7 + 0) / 3})
 
 
+def test_unspaced_answers_also_get_credit_by_character():
+    gold, found = (
+        {"a": ["北京大学"], "b": ["2008年"], "c": []},
+        {"a": "北京。", "b": "2008", "c": ""},
+    )
+    expected = 100 * (2 * 2 / 6 + 2 * 1 / 3 + 1) / 3
+    assert squad_scores.score_unspaced(gold, found) == pytest.approx({"character_f1": expected})
+    assert squad_scores.score_unspaced({"a": ["the baker"]}, found) == {}
+
+
 @pytest.mark.parametrize("kind", ["byte-bpe", "sentencepiece"])
 def test_an_answer_anywhere_in_a_long_passage_comes_back(tokenizers, kind):
     words = [*support.WHO, "café", "😀", "cafe\u0301", "한국어", *support.WHAT] * 2

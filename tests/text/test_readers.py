@@ -15,6 +15,7 @@ from roberta_jax.text.inputs import read_inputs
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import read_table
 from roberta_jax.text.tokenizer import pieces
+from tests.tasks.samples import task_for
 
 ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]
 CLEAN = 'text,label\nnull,NA\nNone,007\n"He said ""no"", twice",a\n"one\ntwo",b\n'
@@ -116,7 +117,7 @@ def test_without_a_header_the_delimiter_is_never_a_guess(tmp_path):
 @pytest.mark.parametrize(
     ("content", "column"),
     [
-        ("good, yes\n\nbad\n", "text"),
+        ("good, yes \n\nbad\n", "text"),
         ("n\ttext\n1\tgood, yes\n2\tbad\n", "text"),
         ('n,text\n1,"good, yes"\n2,bad\n', "text"),
         ("1\tgood, yes\n0\tbad\n", "1"),
@@ -134,6 +135,31 @@ def test_decimal_commas_unless_ambiguous():
     for ambiguous in ("1,234", "nan", ""):
         with pytest.raises(InputError, match="line 4"):
             Record({"y": ambiguous}, "line 4").number("y")
+
+
+@pytest.mark.parametrize(
+    ("numbers", "expected"),
+    [
+        ("1.200 950", "line 2: 1.200 is ambiguous beside 950"),
+        ("2,5 1.200", "line 3: 1.200 is ambiguous beside 2,5"),
+        ("1.200 0.5 3", [1.2, 0.5, 3]),
+        ("3.800 5.000", [3.8, 5]),
+    ],
+)
+def test_a_point_that_may_mark_thousands(tmp_path, numbers, expected):
+    (tmp_path / "a.csv").write_text("text;label\n" + "".join(f"a;{x}\n" for x in numbers.split()))
+    read = task_for("classify", None, {"data.regression": True}).read
+    if isinstance(expected, list):
+        assert [row.label for row in read(f"{tmp_path}/a.csv", "train", "utf-8")] == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            read(f"{tmp_path}/a.csv", "train", "utf-8")
+
+
+def test_a_text_column_without_any_text(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\n,a\n ,b\n")
+    with pytest.raises(InputError, match="no row has any text"):
+        task_for("classify", None).read(f"{tmp_path}/a.csv", "train", "utf-8")
 
 
 def test_every_corpus_format_gives_the_same_documents(tmp_path):

@@ -77,3 +77,5 @@ def test_very_long_lines_train_a_tokenizer(kind):
 def test_too_small_a_vocabulary_is_refused():
     with pytest.raises(InputError, match="at least 261"):
         train_tokenizer(["some text"], "byte-bpe", 100)
+    with pytest.raises(InputError, match="at least 12"):  # Six letters, the space, five specials.
+        train_tokenizer(["some text"], "sentencepiece", 8)

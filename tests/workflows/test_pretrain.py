@@ -90,14 +90,17 @@ def test_a_corpus_from_another_tokenizer_of_equal_size_is_refused(prepared, toke
 
 def test_whole_words_need_spaces(tmp_path, tokenizer_folder):
     (tmp_path / "a.txt").write_text("今天天气很好，我们去公园散步。\n\n" * 100)
+    words = {"data.whole_word": True}
     with pytest.raises(InputError, match="needs spaces"):
         roberta_jax.pretrain(
             "pretrain:tiny",
             tmp_path / "a.txt",
             tmp_path / "run",
             tokenizer=tokenizer_folder,
-            overrides={"data.whole_word": True},
+            overrides=words,
         )
+    with pytest.raises(InputError, match="needs spaces"):
+        roberta_jax.prepare(tmp_path / "a.txt", tokenizer_folder, tmp_path / "out", overrides=words)
 
 
 def test_the_papers_recipes():

@@ -9,7 +9,11 @@ import roberta_jax
 from roberta_jax import InputError, RunError
 from roberta_jax.cli.main import main
 from roberta_jax.configs import sweeps
-from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.corpus.stream import STATIC_MASKS
+from roberta_jax.storage import as_path
+from roberta_jax.workflows.finetune import check_finetuning
+from roberta_jax.workflows.pretrain import check_pretraining
+from roberta_jax.workflows.sweep import _Job
 from roberta_jax.workflows.sweep_spec import planned_runs
 from tests import support
 from tests.tasks import samples
@@ -70,6 +74,12 @@ def test_a_finished_sweep_is_skipped_and_gives_median_and_spread(swept, root):
         ({"seeds": [0, 0]}, {}, "runs that differ"),
         ({"then": [FINETUNING | {"data": "absent.csv"}]}, {}, "absent.csv does not exist"),
         (FINETUNING, {}, "give --init"),
+        ({"arms": {"a": {}, "b": {"data.masking": "statik"}}}, {}, "choose dynamic or static"),
+        ({"arms": ["a", "b"]}, {}, "`arms` is a dictionary"),
+        ({"arms": {"a": None}}, {}, "'a' is a dictionary of settings"),
+        ({"data": ["text.txt"]}, {}, "`data` is text"),
+        ({"score_with": {"data.max_lenth": 8}}, {}, "Did you mean data.max_length"),
+        ({"score_with": {"data.max_length": 8}}, {}, "another score_with"),
     ],
 )
 def test_a_mistake_shows_before_any_run(swept, root, change, arguments, message):
@@ -95,6 +105,19 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
         "calm/tune": (False, 0.9),
         "wild": (True, None),
     }
+
+
+def test_sweeps_from_different_models_stay_apart_and_are_scored_on_dev_rows(
+    root, trained_run, tmp_path
+):
+    for step in (6, 12):
+        spec = FINETUNING | {"score_with": {}}
+        roberta_jax.sweep(spec, root, tmp_path / str(step), init=f"{trained_run}@{step}")
+    rows = roberta_jax.report(tmp_path, tmp_path / "report")["settings"]
+    assert {row["setting"] for row in rows} == {f"tune, init={trained_run}@{x}" for x in (6, 12)}
+    run = tmp_path / "6/tune/seed-0"
+    scores = json.loads((run / "sweep.json").read_text())["scores"]
+    assert scores["examples"] == len(support.read_json_lines(run / "dev.jsonl")) < 10
 
 
 def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
@@ -124,7 +147,10 @@ def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
 @pytest.mark.parametrize("name", sweeps.VARIANTS)
 def test_every_ready_sweep_has_valid_settings(name):
     for run in planned_runs(name):
-        assert resolve_config(run.stage.config, {**run.stage.overrides, **run.varied}).task
+        job = _Job(run, as_path("absent"), "data", "model", {}, "utf-8")
+        (check_pretraining if job.config.task == "mlm" else check_finetuning)(job.config)
+        if name == "masking-small" and run.parent:
+            assert job.config.train.epochs > STATIC_MASKS
 
 
 def test_the_glue_sweep_is_the_papers_grid():
