@@ -46,7 +46,12 @@ _FIXED = {
     "is_decoder": False,
     "tie_word_embeddings": True,
 }
-_FLOAT_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+_FLOAT_TYPES: dict[str, Any] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": jnp.bfloat16,
+}
 _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 _SEGMENTS = "roberta.embeddings.token_type_embeddings.weight"
 
