@@ -21,7 +21,7 @@ setup(
         "gcsfs>=2026.12",
         "huggingface_hub>=2.8",
         "importlib_resources>=7.1",  # tensorflow-datasets needs it and does not say so.
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported beside 0.12.2.
         "jaxtyping>=0.3.11",
         "joblib>=1.6",
         "matplotlib>=3.11.2",
