@@ -25,7 +25,7 @@ def test_accumulation_takes_no_more_memory_and_a_size_that_fits_is_found(monkeyp
         sizes = {"train.batch_size": batch_size, "train.micro_batch_size": micro_batch_size}
         return roberta_jax.plan("pretrain:tiny", overrides={"model.layers": 1, **sizes})
 
-    small = planned(64, 64)
+    small = planned(128, 64)  # From two micro-batches on, the summed gradient is kept.
     monkeypatch.setattr(plan, "memory_bytes", lambda device: 1.25 * small["memory_bytes"])
     large = planned(8192, 64)
     assert large["fits"] and large["accumulation"] == 128
