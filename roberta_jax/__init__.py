@@ -66,12 +66,20 @@ def _root_logger_left_alone() -> Iterator[None]:
     caller's own `logging.basicConfig` would then do nothing."""
     root = logging.getLogger()
     stand_in = logging.NullHandler() if root.handlers else logging.StreamHandler()
-    stand_in.setLevel(logging.WARNING)  # What shows where there is no handler at all.
+    stand_in.addFilter(_is_last_resort)
     root.addHandler(stand_in)
     try:
         yield
     finally:
         root.removeHandler(stand_in)
+
+
+def _is_last_resort(record: logging.LogRecord) -> bool:
+    """Python shows a warning that finds no handler."""
+    logger = logging.getLogger(record.name)
+    while logger.parent and not logger.handlers:
+        logger = logger.parent
+    return record.levelno >= logging.WARNING and not logger.parent
 
 
 def __dir__() -> list[str]:

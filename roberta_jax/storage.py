@@ -38,7 +38,8 @@ def in_bucket(path: PathLike) -> bool:
 def as_name(given: PathLike) -> str:
     if not isinstance(given, str | os.PathLike):
         raise InputError(
-            f"A path is needed here, not a {type(given).__name__}. Save rows as CSV or JSON Lines."
+            f"A path is needed here, not a {type(given).__name__}: a model's folder, or a file "
+            "such as CSV or JSON Lines."
         )
     return os.fspath(given)
 
@@ -69,7 +70,8 @@ def naming_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        error.filename = str(path)
+        if error.errno and not error.filename:
+            error.filename = str(path)
         raise
 
 
@@ -114,7 +116,10 @@ def interpreting(path: Path) -> Iterator[None]:
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read the manifest of a stored format, unless a later release wrote it."""
-    manifest = read_json(path)
+    return check_version(read_json(path), path, newest)
+
+
+def check_version(manifest: Any, path: Path, newest: int) -> dict[str, Any]:
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
         raise InputError(f"{path} was not written by roberta_jax.")
     if manifest["format_version"] > newest:

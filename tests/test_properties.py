@@ -6,6 +6,7 @@ import io
 import json
 import math
 import random
+import unicodedata
 
 import numpy as np
 import pytest
@@ -165,6 +166,7 @@ def test_masking_changes_only_the_chosen_ordinary_tokens(tokenizer):
 def test_an_answer_between_spaces_comes_back_exactly(tokenizers, kind):
     rng = random.Random(0)
     words = [*support.WHO, "café", "cafe\u0301", "😀", "한국어", "中文。", "１２", "don't", "<s>"]
+    words.append(unicodedata.normalize("NFD", "한국"))
     for _ in range(40):
         parts = [x + rng.choice([" ", "  ", "\n", " \t"]) for x in rng.choices(words, k=40)]
         first = rng.randrange(len(parts))

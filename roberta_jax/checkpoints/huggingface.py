@@ -13,7 +13,15 @@ from roberta_jax.checkpoints.tensor_names import Tensors, from_tensors, to_tenso
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.spec import FIRST_POSITION, Architecture, Head, HeadKind
-from roberta_jax.storage import Path, interpreting, read_json, write_json, write_whole
+from roberta_jax.storage import (
+    Path,
+    as_path,
+    check_version,
+    interpreting,
+    read_json,
+    write_json,
+    write_whole,
+)
 from roberta_jax.text.tokenizer_formats import read_tokenizer
 
 CONFIG_FILE = "config.json"
@@ -23,6 +31,7 @@ WEIGHTS_PATTERN = "model*.safetensors*"
 MODEL_TYPES = ("roberta", "xlm-roberta", "camembert")
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
+FORMAT_VERSION = 1
 
 MODEL_CLASSES: dict[HeadKind, str] = {
     "mlm": "ForMaskedLM",
@@ -76,6 +85,9 @@ def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredM
     head = _head(config)
     read = functools.partial(_read_parameters, folder, name, head.kind if head else "mlm", shift)
     ours = config.get(OUR_ENTRY, {})
+    if ours:
+        check_version(ours, folder / CONFIG_FILE, FORMAT_VERSION)
+    origin = {"model": folder.name if folder == as_path(name) else name}
     return StoredModel(
         name,
         architecture,
@@ -85,7 +97,7 @@ def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredM
         ours.get("config", {}),
         tuple(ours.get("trained_on", ())),
         ours.get("trained_length"),
-        ours.get("history", ()),
+        lambda: list(ours.get("history", [origin])),
     )
 
 
@@ -160,10 +172,11 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
         "pad_token_id": tokenizer.pad,
         "eos_token_id": tokenizer.eos,
         OUR_ENTRY: {
+            "format_version": FORMAT_VERSION,
             "config": model.config,
             "trained_on": model.trained_on,
             "trained_length": model.trained_length,
-            "history": model.history,
+            "history": model.read_history(),
         },
     }
     if head.kind == "classification":

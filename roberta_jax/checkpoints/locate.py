@@ -78,7 +78,7 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
         record.config,
         tuple(record.identity["data"]),
         record.trained_length,
-        record.history,
+        lambda: record.history(_meant_step(run, steps, step)),
         run.path,
         functools.partial(_read_evaluation, run, steps, step),
     )
@@ -86,7 +86,8 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
 
 def _meant_step(run: RunFolder, steps: list[int], step: int | None) -> int:
     """Without a step, a fine-tuning run means its best checkpoint and any other its newest."""
-    return step or run.checkpoints.read_progress(steps[-1])["best_step"] or steps[-1]
+    with _offering_others(run, steps):
+        return step or run.checkpoints.read_progress(steps[-1])["best_step"] or steps[-1]
 
 
 def _read_evaluation(run: RunFolder, steps: list[int], step: int | None) -> dict[str, Any]:

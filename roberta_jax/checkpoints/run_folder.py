@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from roberta_jax.checkpoints.orbax_store import CheckpointStore
+from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
 from roberta_jax.storage import Path, as_path, interpreting, read_versioned, write_json
@@ -37,19 +38,17 @@ class RunRecord:
     # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """Exports are published with it, so files are named without their folders."""
-        named = {key: _short(self.sources[key]) for key in ("init", "dev") if self.sources.get(key)}
-        data = {"data": [*map(_short, self.sources["data"])], "digests": self.identity["data"]}
-        changes = {"changes": self.changes} if self.changes else {}
-        own = {"task": self.config["task"], **named, **data, "steps": self.steps, **changes}
-        return [*self.earlier, own]
+    def history(self, step: int) -> list[dict[str, Any]]:
+        """What led to the weights of `step`. Exports are published, so files lose their folders."""
+        files = {"data": [*map(_short, self.sources["data"])], "digests": self.identity["data"]}
+        if dev := self.sources.get("dev"):
+            files["dev"] = _short(dev)
+        own = {"task": self.config["task"], **files, "step": step, "steps": self.steps}
+        return [*self.earlier, own | ({"changes": self.changes} if self.changes else {})]
 
 
-def _short(name: str) -> str:
-    is_path = name.startswith(("/", "~", ".", "gs://")) or name.count("/") > 1
-    return as_path(name).name if is_path else name
+def _short(source: str) -> str:
+    return source if is_tfds(source) else as_path(source).name
 
 
 def is_run_folder(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,8 +30,8 @@ class StoredModel:
     trained_on: tuple[str, ...] = ()
     # The longest rows in its whole history; later positions are still random. None if unknown.
     trained_length: int | None = None
-    # The task, data and starting model of each run that led to it, oldest first.
-    history: Sequence[dict[str, Any]] = ()
+    # Reads the model that it began as, if any, and the task and data of each run since.
+    read_history: Callable[[], list[dict[str, Any]]] = list
     run_folder: Path | None = None
     # Reads how these very weights scored during their run, if they were evaluated.
     read_evaluation: Callable[[], dict[str, Any]] = dict

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from typing import Any, NoReturn
 
 from roberta_jax.cli.cpu_memory import tune_for_cpu
@@ -34,7 +35,8 @@ def set_up_logging() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # Our own messages report whatever of Orbax's and TFDS's logging matters.
-    logging.getLogger("absl").disabled = True
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).disabled = True
 
 
 def set_up_script() -> None:
@@ -54,7 +56,15 @@ def set_up_process() -> None:
         # Gloo prints to the standard output, which is for results alone.
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
+    # After a save has failed, each of its other writes finds nobody waiting for it.
+    sys.unraisablehook = _report_unraisable
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+
+def _report_unraisable(failure: Any) -> None:
+    if str(failure.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(failure)
 
 
 def set_up_jax(workdir: str = "") -> None:

@@ -2,10 +2,11 @@
 
 import collections
 import dataclasses
+import functools
 import heapq
 import logging
 from collections.abc import Generator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,12 @@ logger = logging.getLogger(__name__)
 SAMPLE_BATCHES, SAMPLE_EXAMPLES = 64, 8192
 # Scoring holds every prediction, which would take memory for examples times classes.
 KEPT_CLASSES = 100
+
+
+class Extent(NamedTuple):
+    longest: int  # Tokens in a sequence.
+    sequences: int  # The most in one example.
+    truncated: int  # Examples.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +63,20 @@ class TrainingSet:
     def encoded(self, step: int) -> list[list[Encoded]]:
         return self.task.encode(self.examples(step))
 
-    def choose_layouts(self, capacity: Capacity, pack: bool) -> Layouts:
-        """Also reports what truncation and padding cost."""
+    @functools.cached_property
+    def extent(self) -> Extent:
+        """Before augmentation."""
         longest = sequences = truncated = 0
         for first in range(0, len(self.units), CHUNK_EXAMPLES):
             for example in self.task.encode(self.units[first : first + CHUNK_EXAMPLES]):
                 longest = max(longest, *(len(sequence.ids) for sequence in example))
                 sequences = max(sequences, len(example))
                 truncated += any(sequence.cut for sequence in example)
+        return Extent(longest, sequences, truncated)
+
+    def choose_layouts(self, capacity: Capacity, pack: bool) -> Layouts:
+        """Also reports what truncation and padding cost."""
+        longest, sequences, truncated = self.extent
         log = logger.warning if truncated else logger.info
         log(f"{truncated:,} of {len(self.units):,} training examples are truncated.")
         if self.augmentation.is_on:

@@ -37,9 +37,10 @@ class Columns:
 
     def matching(self, column: str, names: Sequence[str], keyed: bool = False) -> list[int]:
         """`keyed` says that the names are JSON keys, where even a number is a name."""
-        if column.isdecimal() and not (keyed and column in names):
+        spellings = (column, *self.aliases.get(column, ()))
+        if column.isdecimal() and not (keyed and any(x in names for x in spellings)):
             return [int(column)] if int(column) < len(names) else []
-        for wanted in (column, *self.aliases.get(column, ())):
+        for wanted in spellings:
             for spelling in (str, _plain):
                 if found := [at for at, x in enumerate(names) if spelling(x) == spelling(wanted)]:
                     return found
@@ -58,7 +59,7 @@ class Columns:
                 raise InputError(
                     f"{where}: no column {column!r} among {listed}. Choose columns, by name or "
                     "by position from 0, with --config.data.text_columns"
-                    f"{' and --config.data.label_column' * (len(self.required) > 1)}."
+                    f"{', .label_column or .id_column' * (len(self.required) > 1)}."
                 )
         if len(set(found.values())) < len(found):
             raise InputError(f"{where}: two of {', '.join(found)} are the same column.")

@@ -1,6 +1,5 @@
 """`MODEL,MODEL`: open several models, and check that they answer the same question."""
 
-import os
 from collections.abc import Sequence
 
 from ml_collections import ConfigDict
@@ -8,7 +7,7 @@ from ml_collections import ConfigDict
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike, as_path
+from roberta_jax.storage import PathLike, as_name, as_path
 from roberta_jax.tasks.ensemble import EnsembleRunner
 from roberta_jax.tasks.labels import same_name
 from roberta_jax.tasks.prediction import PredictionRunner
@@ -20,8 +19,8 @@ Models = PathLike | Sequence[PathLike]
 
 
 def open_models(models: Models) -> list[StoredModel]:
-    if isinstance(models, str | os.PathLike):
-        name = os.fspath(models)
+    if not isinstance(models, list | tuple):
+        name = as_name(models)  # type: ignore[arg-type]
         is_list = "," in name and not any(
             as_path(x).exists() for x in {name, name.rsplit("@", 1)[0]}
         )

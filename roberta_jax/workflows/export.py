@@ -1,5 +1,6 @@
 """Hand a model over to Transformers."""
 
+import contextlib
 import logging
 from typing import Any
 
@@ -26,8 +27,9 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
         write_whole(folder / "README.md", card)
     except BaseException:
         # The folder was empty, and has to be so for the next try.
-        for written in folder.glob("*"):
-            written.unlink()
+        with contextlib.suppress(OSError):
+            for written in list(folder.iterdir()):
+                written.unlink()
         raise
     if head.answerability:
         logger.info("The export has no answerability classifier; it decides by the null span.")

@@ -1,5 +1,6 @@
 """Fine-tune a model on GLUE, SQuAD, RACE or the user's own file."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -62,7 +63,9 @@ def finetune(
     given = read_examples(task, data, "train", encoding)
     if dev or task.has_splits(data):
         only_keys(overrides, set(overrides or {}) - {"data.dev_share"}, "a run that has a dev set")
-        train, dev_examples = given, read_examples(task, dev or data, "dev", encoding)
+        # Another run's dev.jsonl has its ids under the standard name.
+        lenient = dataclasses.replace(task, inherited_keys=frozenset({"id_column"}))
+        train, dev_examples = given, read_examples(lenient, dev or data, "dev", encoding)
     else:
         train, dev_examples = _split(task, given, settings)
     if not task.is_labelled([*train, *dev_examples]):
@@ -98,7 +101,7 @@ def finetune(
         finetuning,
         examples=len(training_set),
         batch_size=training_set.batch_size,
-        longest_row=min(layouts.shapes[-1].length, task.max_length),
+        longest_row=training_set.extent.longest,
         start=start,
         on_best=store_dev_results,
     )

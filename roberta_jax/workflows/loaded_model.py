@@ -68,12 +68,6 @@ class Model:
         self._runtime = make_runtime(self._config, stored.architecture, head, training=False)
         self._parameters: Parameters = self._runtime.devices.place_parameters(stored.parameters)
 
-    def __fspath__(self) -> str:
-        """So that the other functions take it in place of its name."""
-        return self._stored.name
-
-    __str__ = __fspath__
-
     @property
     def labels(self) -> tuple[str, ...]:
         """A classifier's class names, in the order of its logits."""
@@ -107,19 +101,22 @@ class Model:
         """Takes texts, or dictionaries with the fields that the `predict` command reads."""
         if isinstance(inputs, str) and file_type(inputs) in TABLE_TYPES and os.path.isfile(inputs):
             logger.warning(f"{inputs} is taken as a text. To read that file, use `predict_file`.")
-        return list(self._stream(given_inputs(_as_list(inputs), self._columns), CHUNK_EXAMPLES))
+        records = given_inputs(_as_list(inputs), self._columns)
+        return list(self._stream(self._runner, records, CHUNK_EXAMPLES))
 
     def predict_file(self, path: PathLike, encoding: str = "utf-8") -> Iterator[Prediction]:
         """Streams, so the file may be of any size. `-` is standard input."""
         is_typed = path == STANDARD_INPUT and sys.stdin.isatty()
         records = read_inputs(path, self._columns, encoding)
-        return self._stream(records, 1 if is_typed else CHUNK_EXAMPLES)
+        return self._stream(self._runner, records, 1 if is_typed else CHUNK_EXAMPLES)
 
-    def _stream(self, records: Iterator[Record], chunk_size: int) -> Iterator[Prediction]:
+    def _stream(
+        self, runner: PredictionRunner, records: Iterator[Record], chunk_size: int
+    ) -> Iterator[Prediction]:
         records, same_records = itertools.tee(records)
         examples = map(self._task.parse_input, records)
         counts: collections.Counter[str] = collections.Counter()
-        predictions = self._runner(self._parameters, examples, counts, chunk_size)
+        predictions = runner(self._parameters, examples, counts, chunk_size)
         for prediction, record in zip(predictions, same_records, strict=False):
             yield _identifier(record, self._id_column) | public(prediction)
         if not counts["examples"]:

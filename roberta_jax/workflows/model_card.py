@@ -17,7 +17,7 @@ def model_card(model: StoredModel, head: Head) -> str:
     scored_on = "held-out text" if head.kind == "mlm" else "the dev set that chose these weights"
     sections = {
         "Labels": head.labels,
-        "Runs that led to it, oldest first": model.history,
+        "What led to it, oldest first": model.read_history(),
         f"Scores on {scored_on}": model.read_evaluation(),
         "Settings": {key: x for key, x in deciding(model.config).items() if x is not None},
     }

@@ -98,7 +98,7 @@ def train(run: RunFolder, job: Job) -> Progress:
             logger.info(
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
-        earlier = list(job.start.history) if job.start else []
+        earlier = job.start.read_history() if job.start and not at.step else []
         record = dataclasses.replace(
             job.record, steps=steps, trained_length=_trained_length(job), earlier=earlier
         )

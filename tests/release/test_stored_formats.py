@@ -35,6 +35,15 @@ def test_a_stored_export_predicts_as_its_run(expected):
     assert found == pytest.approx(expected["classifier"]["stopped"], rel=1e-4)
 
 
+def test_a_newer_export_is_refused(expected):
+    path = pathlib.Path("export/config.json")
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"roberta_jax": {"format_version": 99}})
+    )
+    with pytest.raises(InputError, match="format version 99.*Upgrade"):
+        roberta_jax.load("export")
+
+
 def test_a_stored_tokenizer_and_text_give_the_stored_corpus(expected):
     roberta_jax.prepare("text.txt", "tokenizer", "again", overrides={"data.max_length": 32})
     stored, again = support.contents("corpus"), support.contents("again")

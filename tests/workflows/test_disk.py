@@ -39,7 +39,8 @@ def pretrain(command, prepared):
     return lambda workdir: command(*words, "--workdir", workdir)
 
 
-# JAX's compilation cache is on the same disk.
+# JAX's compilation cache is on the same disk, and Orbax abandons a failed save's other writes.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.filterwarnings("ignore:Error writing persistent compilation cache")
 @pytest.mark.parametrize(("size", "place"), [(200, "metrics.jsonl"), (20_000, "checkpoints/12")])
 def test_a_run_on_a_full_disk_stops_and_later_resumes(pretrain, trained_run, tmp_path, size, place):
@@ -66,6 +67,14 @@ def test_export_and_prepare_can_be_repeated_after_a_full_disk(
         assert command(*words, "--out", out)[0] == 0
     assert support.contents(tmp_path / "prepare") == support.contents(prepared)
     assert (support.weights(tmp_path / "export") == support.weights(trained_run)).all()
+
+
+def test_a_failed_export_clears_only_its_own_folder(command, trained_run, tmp_path):
+    (tmp_path / "model1").mkdir()
+    (tmp_path / "model1" / "mine.txt").write_text("mine")
+    with files_limited_to(12_000):
+        assert command("export", trained_run, "--out", tmp_path / "model[1]")[0] == 1
+    assert set(support.contents(tmp_path)) == {"model1/mine.txt"}
 
 
 def test_a_workdir_that_cannot_be_made(pretrain, tmp_path):

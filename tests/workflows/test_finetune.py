@@ -276,7 +276,7 @@ def test_the_model_card_has_the_data_the_best_scores_and_the_settings(finetuned)
     card = (export / "README.md").read_text()
     blocks = {x.split("\n")[0]: json.loads(x.partition("\n")[2]) for x in card.split("\n## ")[1:]}
     assert blocks["Labels"] == sorted(support.WHO[:3])
-    assert blocks["Runs that led to it, oldest first"][-1]["data"] == ["train.jsonl"]
+    assert blocks["What led to it, oldest first"][-1]["data"] == ["train.jsonl"]
     best = max(support.logged(run, "eval_macro_f1"))
     assert blocks["Scores on the dev set that chose these weights"]["eval_macro_f1"] == best
     assert blocks["Settings"]["optimizer.learning_rate"] == 5e-3

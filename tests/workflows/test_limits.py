@@ -122,7 +122,7 @@ def test_loading_neither_unpickles_nor_runs_a_models_code(torch_folder, prepared
     config["auto_map"] = {"AutoModel": "own.Model"}
     (model / "config.json").write_text(json.dumps(config))
     assert roberta_jax.load(model).tokenize("a")
-    config["roberta_jax"] = {"config": {"task": str(model / "own.py")}}
+    config["roberta_jax"] = {"format_version": 1, "config": {"task": str(model / "own.py")}}
     (model / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match="no preset"):
         roberta_jax.load(model)
