@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,6 @@ def score_classes(
         table = metrics.precision_recall_fscore_support(
             gold, predicted, labels=labels, zero_division=0
         )
-        matthews = metrics.matthews_corrcoef(gold, predicted)
     per_class = {
         label: dict(zip(("precision", "recall", "f1", "examples"), map(float, row), strict=True))
         | {"examples": int(row[-1])}
@@ -41,10 +41,21 @@ def score_classes(
         scores["positive_class"] = positive
     return scores | {
         "macro_f1": float(np.mean(table[2])),
-        "matthews": float(matthews),
+        "matthews": _matthews(gold, predicted),
         "majority_baseline": baseline,
         "per_class": per_class,
     }
+
+
+def _matthews(gold: Sequence[str], predicted: Sequence[str]) -> float:
+    """From counts, because scikit-learn's takes memory for every pair of classes."""
+
+    def covariance(first: Sequence[str], second: Sequence[str]) -> int:
+        counts, agreeing = collections.Counter(first), sum(map(str.__eq__, first, second))
+        return len(first) * agreeing - sum(counts[label] for label in second)
+
+    spread = covariance(gold, gold) * covariance(predicted, predicted)
+    return covariance(gold, predicted) / math.sqrt(spread) if spread else 0.0
 
 
 def score_numbers(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 import collections
 import math
+import random
 
 import numpy as np
 import pytest
 import transformers
+from sklearn.metrics import matthews_corrcoef
 
 from roberta_jax.tasks.class_scores import score_classes, score_numbers
 from roberta_jax.tasks.dev_split import choose_dev
@@ -21,6 +23,15 @@ def test_class_scores_by_hand():
     assert scores["per_class"]["1"] == pytest.approx(
         {"precision": 0.6, "recall": 0.75, "f1": 6 / 9, "examples": 4}
     )
+
+
+def test_matthews_is_scikit_learns():
+    rng = random.Random(0)
+    for classes in ("ab", "abcde"):
+        gold = rng.choices(classes, k=50)
+        predicted = [rng.choice([label, rng.choice(classes)]) for label in gold]
+        found = score_classes(gold, predicted, None)["matthews"]
+        assert found == pytest.approx(matthews_corrcoef(gold, predicted))
 
 
 def test_number_scores_by_hand():
