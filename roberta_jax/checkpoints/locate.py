@@ -91,15 +91,16 @@ def _meant_step(run: RunFolder, steps: list[int], step: int | None) -> int:
 
 
 def _read_evaluation(run: RunFolder, steps: list[int], step: int | None) -> dict[str, Any]:
+    step = _meant_step(run, steps, step)
     with _offering_others(run, steps):
-        step = _meant_step(run, steps, step)
         latest = run.checkpoints.read_progress(step)["evaluation"]
     return latest if latest and latest["step"] == step else {}
 
 
 def _read_run(run: RunFolder, steps: list[int], step: int | None, shapes: Parameters) -> Parameters:
+    step = _meant_step(run, steps, step)
     with _offering_others(run, steps):
-        return run.checkpoints.read_parameters(_meant_step(run, steps, step), shapes)
+        return run.checkpoints.read_parameters(step, shapes)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ class Columns:
 
     def matching(self, column: str, names: Sequence[str], keyed: bool = False) -> list[int]:
         """`keyed` says that the names are JSON keys, where even a number is a name."""
-        spellings = (column, *self.aliases.get(column, ()))
+        spellings = dict.fromkeys((column, *self.aliases.get(column, ())))
         if column.isdecimal() and not (keyed and any(x in names for x in spellings)):
             return [int(column)] if int(column) < len(names) else []
         for wanted in spellings:

@@ -113,6 +113,7 @@ class Model:
     def _stream(
         self, runner: PredictionRunner, records: Iterator[Record], chunk_size: int
     ) -> Iterator[Prediction]:
+        """Takes the runner, so that an ensemble's members are read before the call returns."""
         records, same_records = itertools.tee(records)
         examples = map(self._task.parse_input, records)
         counts: collections.Counter[str] = collections.Counter()

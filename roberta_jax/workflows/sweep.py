@@ -22,6 +22,7 @@ from roberta_jax.workflows.settings import (
     Overrides,
     apply_overrides,
     flatten,
+    only_keys,
     resolve_config,
     task_preset,
 )
@@ -47,7 +48,7 @@ def sweep(
     jobs = [_Job(run, root, str(data), init, given, encoding) for run in planned_runs(spec)]
     if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
         apply_overrides(jobs[0].config, {unused[0]: given[unused[0]]})  # Suggests the nearest key.
-        raise InputError(f"{unused[0]} has no effect on this sweep. Leave it out.")
+        only_keys(given, given.keys() - unused, "this sweep")
     on_leader("checking the sweep", lambda: [*map(_Job.check, jobs)])
     failed, waiting = [], []
     for number, job in list(enumerate(jobs))[index::count]:
