@@ -37,10 +37,10 @@ class Optimizer:
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
 
-    def rate(self, updates_done: Int[Array, ""]) -> Float[Array, ""]:
+    def rate(self, updates_done: int) -> float:
         rising = updates_done / max(self.warmup_steps, 1)
         falling = (self.steps - updates_done) / max(self.steps - self.warmup_steps, 1)
-        return self.learning_rate * jnp.where(updates_done < self.warmup_steps, rising, falling)
+        return self.learning_rate * (rising if updates_done < self.warmup_steps else falling)
 
     def initial_moments(self, parameters: Parameters) -> Moments:
         return {name: jax.tree.map(jnp.zeros_like, parameters) for name in ("mu", "nu")}
@@ -51,6 +51,7 @@ class Optimizer:
         moments: Moments,
         gradients: Parameters,
         updates_done: Int[Array, ""],
+        rate: Float[Array, ""],
     ) -> tuple[Parameters, Moments]:
         decays = jax.tree.map_with_path(
             lambda path, _: self.decay_biases or path[-1].key not in ("bias", "scale"), parameters
@@ -58,7 +59,7 @@ class Optimizer:
         adamw = optax.chain(
             optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
             optax.adamw(
-                self.rate,
+                rate,
                 self.beta1,
                 self.beta2,
                 self.epsilon,

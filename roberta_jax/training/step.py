@@ -22,6 +22,14 @@ class State(NamedTuple):
     moments: Moments
 
 
+class Turn(NamedTuple):
+    """Arguments, not constants, so that a sweep's runs share their compiled steps."""
+
+    seed: Any
+    updates_done: Any
+    learning_rate: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Trainer:
     model: Blueprint
@@ -44,7 +52,7 @@ class Trainer:
         """Top-level parts that `pretrained` lacks start at random."""
 
         def initialize(given: Parameters) -> State:
-            parameters = self.model.initialize(self._key(0)) | given
+            parameters = self.model.initialize(_key(self.seed, 0)) | given
             return State(parameters, self.optimizer.initial_moments(parameters))
 
         sharded = jax.jit(initialize, out_shardings=self._state_shardings, donate_argnums=0)
@@ -59,16 +67,19 @@ class Trainer:
             (self.devices.mesh.size,), self._one_per_device, lambda _: np.full(1, signal, np.int32)
         )
         with jax.set_mesh(self.devices.mesh):
-            return self._jitted(state, batch, np.int32(updates_done), signals)
+            return self._jitted(state, batch, self._turn(updates_done), signals)
 
     def lower(self, batch: Batch, platform: str | None = None) -> Any:
         """Takes the shapes of a global batch; needs no real devices."""
-        step = jax.ShapeDtypeStruct((), jnp.int32, sharding=self.devices.sharding())
+        turn = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((), x.dtype, sharding=self.devices.sharding()),
+            self._turn(0),
+        )
         signals = jax.ShapeDtypeStruct(
             (self.devices.mesh.size,), jnp.int32, sharding=self._one_per_device
         )
         with jax.sharding.use_abstract_mesh(self.devices.mesh.abstract_mesh):
-            traced = self._jitted.trace(self.state_shapes, batch, step, signals)
+            traced = self._jitted.trace(self.state_shapes, batch, turn, signals)
             return traced.lower(lowering_platforms=(platform or self.devices.first.platform,))
 
     def gradients(
@@ -95,24 +106,22 @@ class Trainer:
         return jax.lax.scan(add_share, zero, (batch, keys))[0]
 
     def _update(
-        self,
-        state: State,
-        batch: Batch,
-        updates_done: Int[Array, ""],
-        signals: Int[Array, "device"],
+        self, state: State, batch: Batch, turn: Turn, signals: Int[Array, "device"]
     ) -> tuple[State, dict[str, Array]]:
-        loss, gradients = self.gradients(state.parameters, batch, self._key(updates_done + 1))
+        seed, updates_done, rate = turn
+        loss, gradients = self.gradients(state.parameters, batch, _key(seed, updates_done + 1))
         metrics = {
             "loss": loss,
             "grad_norm": optax.tree.norm(gradients),
-            "learning_rate": self.optimizer.rate(updates_done),
+            "learning_rate": rate,
             "tokens": jnp.sum(batch["example_ids"] > 0),
             "signal": signals.max(),
         }
-        return State(*self.optimizer.apply(*state, gradients, updates_done)), metrics
+        return State(*self.optimizer.apply(*state, gradients, updates_done, rate)), metrics
 
-    def _key(self, step: Any) -> PRNGKeyArray:
-        return jax.random.fold_in(jax.random.key(self.seed), step)
+    def _turn(self, updates_done: int) -> Turn:
+        rate = self.optimizer.rate(updates_done)
+        return Turn(np.uint32(self.seed), np.int32(updates_done), np.float32(rate))
 
     @functools.cached_property
     def _jitted(self) -> Any:
@@ -129,3 +138,7 @@ class Trainer:
     @property
     def _one_per_device(self) -> Any:
         return self.devices.sharding(self.devices.mesh.axis_names)
+
+
+def _key(seed: Any, step: Any) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(seed), step)

@@ -60,15 +60,25 @@ def test_a_profile_outside_the_run_is_refused(prepared, tmp_path, steps):
         roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path, overrides=settings)
 
 
-def test_a_resumed_command_does_not_compile_its_step_again(prepared, tmp_path, monkeypatch):
+def test_a_step_is_compiled_once_for_all_restarts_seeds_and_schedules(
+    prepared, tmp_path, monkeypatch
+):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
     settings = support.SMALL | {"train.steps": 4, "train.checkpoint_every": 2}
     words = ["pretrain", "--config=pretrain:tiny", "--data", prepared, *support.flags(settings)]
-    hits = []
-    for _ in range(2):
-        command = support.start(*words, "--workdir", tmp_path / "run", environment=environment)
-        ((_, log),) = support.finish(command)
-        hits.append("cache hit for 'jit__update'" in log)
-        os.remove(tmp_path / "run/checkpoints/4/commit_success.txt")
-    assert hits == [False, True] and "Resuming at step 2" in log
+    other = support.flags(
+        {"seed": 2**32 - 1, "optimizer.learning_rate": 1e-4, "optimizer.warmup": 3}
+    )
+
+    def log_of(name, *flags):
+        command = support.start(
+            *words, *flags, "--workdir", tmp_path / name, environment=environment
+        )
+        return support.finish(command)[0][1]
+
+    first = log_of("run")
+    os.remove(tmp_path / "run/checkpoints/4/commit_success.txt")
+    logs = [first, log_of("run"), log_of("other", *other)]
+    assert ["cache hit for 'jit__update'" in log for log in logs] == [False, True, True]
+    assert "Resuming at step 2" in logs[1]

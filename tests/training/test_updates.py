@@ -111,7 +111,7 @@ def test_weight_decay_reaches_every_tensor(torch_folder):
     ],
 )
 def test_schedules_at_their_edges(steps, warmup, rates):
-    assert Optimizer(steps, 1.0, warmup, 0).rate(np.arange(steps)).tolist() == rates
+    assert [*map(Optimizer(steps, 1.0, warmup, 0).rate, range(steps))] == rates
 
 
 def test_warm_up_beyond_the_run_is_refused():
@@ -139,7 +139,7 @@ def test_berts_weight_decay_spares_biases_and_norms(torch_folder):
     start = open_model(torch_folder).parameters
     optimizer = Optimizer(1, 0.1, 0, 0.5, decay_biases=False)
     zeros = jax.tree.map(np.zeros_like, start)
-    decayed, _ = optimizer.apply(start, optimizer.initial_moments(start), zeros, np.int32(0))
+    decayed, _ = optimizer.apply(start, optimizer.initial_moments(start), zeros, np.int32(0), 0.1)
     for (path, before), after in zip(
         jax.tree.leaves_with_path(start), jax.tree.leaves(decayed), strict=True
     ):
