@@ -20,6 +20,9 @@ from roberta_jax.training.step import State
 
 logger = logging.getLogger(__name__)
 
+# A CPU that trains during a save holds two more copies of the state. Past this size, it waits.
+CPU_BACKGROUND_BYTES = 2**28
+
 
 @dataclasses.dataclass
 class Progress:
@@ -91,6 +94,9 @@ class Saver:
             self._writer.save(progress.step, *state, dataclasses.asdict(progress))
         self._protected = {progress.best_step, *progress.milestones}
         self._unreadable.discard(progress.step)
+        size = sum(array.nbytes for array in jax.tree.leaves(state))
+        if jax.default_backend() == "cpu" and size > CPU_BACKGROUND_BYTES:
+            self.wait()
 
     def check(self) -> None:
         self._writer.check()

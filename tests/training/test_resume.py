@@ -202,6 +202,16 @@ def test_a_failed_background_save_fails_the_run(pretrain, tmp_path, before_updat
     assert saved_steps(tmp_path) == [5] and np.isfinite(support.weights(tmp_path)).all()
 
 
+def test_a_cpu_finishes_a_large_save_before_it_trains_on(
+    pretrain, tmp_path, before_update, monkeypatch
+):
+    monkeypatch.setattr("roberta_jax.training.saving.CPU_BACKGROUND_BYTES", 1000)
+    finished = []
+    before_update[5] = lambda: finished.extend(saved_steps(tmp_path))
+    pretrain(tmp_path, {"train.steps": 6})
+    assert finished == [5]
+
+
 def test_retention_and_saves_by_the_clock(pretrain, unbroken, tmp_path):
     assert saved_steps(unbroken) == [35, 40]
     every_step = {"train.checkpoint_minutes": 1e-9, "train.checkpoint_every": 0, "train.steps": 10}
