@@ -22,8 +22,7 @@ import optax
 from matplotlib.figure import Figure
 
 import roberta_jax
-from benchmarks import aeda_models
-from roberta_jax.cli import process
+from benchmarks import aeda_models, script
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.tasks.dev_split import choose_dev
 from roberta_jax.tasks.finetuning import TrainingSet
@@ -144,7 +143,8 @@ def train_encoder(run: Run, splits: Splits, folder: pathlib.Path) -> float:
     scorable = [[x for x in part if x.label in known] for part in splits]
     train, dev, test = (folder / f"{name}.jsonl" for name in Splits._fields)
     for path, part in zip((train, dev, test), scorable, strict=True):
-        path.write_text(json_lines([{"text": x.texts[0], "label": x.label} for x in part]))
+        rows = [{"text": x.texts[0], "label": x.label} for x in part]
+        path.write_text(json_lines(rows), "utf-8")
     steps, eval_every = run.schedule(len(splits.train))
     settings = {
         "seed": run.seed,
@@ -201,12 +201,7 @@ def main() -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--glove", help="such as glove.840B.300d.txt")
     source.add_argument("--vectors-from", default="FacebookAI/roberta-base", metavar="MODEL")
-    given = parser.parse_args()
-    process.set_up_script()
-    try:
-        study(given)
-    except roberta_jax.InputError as error:
-        parser.exit(2, f"error: {error}\n")
+    script.run(parser, study)
 
 
 def study(given: argparse.Namespace) -> None:

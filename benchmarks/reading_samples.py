@@ -6,7 +6,7 @@ import pathlib
 import random
 
 import roberta_jax
-from roberta_jax.cli import process
+from benchmarks import script
 from roberta_jax.tasks.supervised import json_lines
 from roberta_jax.workflows.settings import preset
 from roberta_jax.workflows.task_catalogue import task_without_model
@@ -22,26 +22,26 @@ def main() -> None:
     parser.add_argument("--dev", help="SQuAD's dev file")
     parser.add_argument("--init", default="FacebookAI/roberta-base")
     parser.add_argument("--workdir", required=True, type=pathlib.Path)
-    given = parser.parse_args()
+    script.run(parser, study)
+
+
+def study(given: argparse.Namespace) -> None:
     if given.task != "race" and not given.dev:
-        parser.error("SQuAD needs --dev")
-    process.set_up_script()
+        raise roberta_jax.InputError("SQuAD needs --dev.")
     *counts, batch_size, rate = SAMPLES[given.task]
     task, sources = task_without_model(preset(given.task)), (given.data, given.dev or given.data)
     given.workdir.mkdir(parents=True, exist_ok=True)
     for split, source, count in zip(("train", "dev"), sources, counts, strict=True):
         rows = [*map(task.as_row, task.read(source, split, "utf-8"))]
         rows = [row for row in rows if row.get("level") != "high"]
-        (given.workdir / f"{split}.jsonl").write_text(
-            json_lines(random.Random(0).sample(rows, count))
-        )
+        if len(rows) < count:
+            raise roberta_jax.InputError(f"{source} has fewer than {count:,} {split} questions.")
+        sample = json_lines(random.Random(0).sample(rows, count))
+        (given.workdir / f"{split}.jsonl").write_text(sample, "utf-8")
     settings = {"train.epochs": 1, "train.batch_size": batch_size, "optimizer.learning_rate": rate}
     train, dev, run = (given.workdir / name for name in ("train.jsonl", "dev.jsonl", "run"))
-    print(
-        json.dumps(
-            roberta_jax.finetune(given.task, train, given.init, run, dev=dev, overrides=settings)
-        )
-    )
+    result = roberta_jax.finetune(given.task, train, given.init, run, dev=dev, overrides=settings)
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":
