@@ -35,6 +35,7 @@ from roberta_jax.storage import Path, locked, read_json, write_json, write_whole
 from roberta_jax.text.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -177,7 +178,7 @@ def describe_corpus(corpus: PreparedCorpus) -> None:
     manifest = corpus.manifest
     tokens = sum(manifest.shard_tokens)
     logger.info(
-        f"Corpus: {manifest.documents:,} documents, {tokens:,} tokens, of which "
+        f"Corpus: {counted(manifest.documents, 'document')}, {tokens:,} tokens, of which "
         f"{manifest.validation_tokens:,} are held out."
     )
     if not manifest.validation_is_whole_documents:
@@ -187,4 +188,6 @@ def describe_corpus(corpus: PreparedCorpus) -> None:
         )
     if manifest.unknown_tokens:
         share = manifest.unknown_tokens / tokens
-        logger.warning(f"{manifest.unknown_tokens:,} tokens ({share:.3%}) are <unk>.")
+        logger.warning(
+            f"Found <unk> for {counted(manifest.unknown_tokens, 'token')} ({share:.3%})."
+        )

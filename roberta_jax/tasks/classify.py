@@ -22,6 +22,7 @@ from roberta_jax.tasks.prediction import Outputs, Prediction
 from roberta_jax.tasks.supervised import accuracy_by_part
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ class Classify(LabelledTexts):
         if lone:
             where = next(example.where for example in train if example.label == lone[0])
             logger.warning(
-                f"{len(lone):,} classes have one example, such as {lone[0]!r} at {where}."
+                f"{counted(len(lone), 'class has', 'classes have')} one example, such as "
+                f"{lone[0]!r} at {where}."
             )
 
     def _new_head(self, train: Sequence[Labelled]) -> Head:

@@ -21,6 +21,7 @@ from roberta_jax.text.shuffling import permute, random_bits
 from roberta_jax.training.batch_shape import Capacity
 from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.sharding import Batch, Devices
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +88,8 @@ class TrainingSet:
         layouts = Layouts.choose(samples, longest, sequences, capacity, pack)
         real = sum(size for sizes in samples for example in sizes for size in example)
         padding = 1 - real / sum(layouts.fit(sizes)[0].tokens for sizes in samples)
-        logger.info(f"Batches take {len(layouts.shapes)} shapes, with about {padding:.0%} padding.")
+        shapes = counted(len(layouts.shapes), "shape")
+        logger.info(f"Batches take {shapes}, with about {padding:.0%} padding.")
         return layouts
 
     def _check_spacing(self) -> None:

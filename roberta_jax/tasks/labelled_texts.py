@@ -13,6 +13,7 @@ from roberta_jax.text.augmentation import Rewrite
 from roberta_jax.text.columns import ID_COLUMN, Columns
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import read_table
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +96,10 @@ class LabelledTexts(Supervised[Labelled]):
         if examples and not any(text.strip() for x in examples for text in x.texts):
             raise InputError(f"{examples[0].where}: no row has any text. See data.text_columns.")
         if empty := [example for example in examples if not all(map(str.strip, example.texts))]:
-            logger.warning(f"{len(empty):,} rows have an empty text, first at {empty[0].where}.")
+            logger.warning(
+                f"{counted(len(empty), 'row has', 'rows have')} an empty text, "
+                f"first at {empty[0].where}."
+            )
         return examples
 
     def _part(self, record: Record) -> str:

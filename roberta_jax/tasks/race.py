@@ -26,6 +26,7 @@ from roberta_jax.text.records import Record, parse_object
 from roberta_jax.text.tables import read_table
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.task import Terms
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Race(Supervised[Choice]):
             return [self._labelled(record, number) for number, record in records]
         passages = sorted(self._passages(source, split, encoding), key=lambda passage: passage[0])
         if empty := sum(not record.items("questions") for _, record in passages):
-            logger.warning(f"Skipped {empty:,} passages that have no question.")
+            logger.warning(f"Skipped {counted(empty, 'passage')} without a question.")
         return [question for passage in passages for question in self._questions(*passage)]
 
     def _passages(self, source: str, split: str, encoding: str) -> Iterator[tuple[str, Record]]:

@@ -10,6 +10,7 @@ from roberta_jax.tasks.prediction import CHUNK_EXAMPLES
 from roberta_jax.tasks.spans import Passage, tokenize_passages, windows
 from roberta_jax.tasks.squad_data import Excerpt, Question
 from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -78,9 +79,11 @@ class Windowing:
                 unlabelled += bool(question.answers)
         logger.info(f"{len(questions):,} questions give {len(units):,} windows.")
         if widened:
-            logger.warning(f"{widened:,} answers begin or end inside a token and were widened.")
+            logger.warning(f"Widened {counted(widened, 'answer')} to the edges of tokens.")
         if unlabelled:
-            logger.warning(f"{unlabelled:,} answers fit in no window; raise data.window_overlap.")
+            logger.warning(
+                f"No window holds {counted(unlabelled, 'answer')}; raise data.window_overlap."
+            )
         return units
 
     def encode(self, examples: Sequence[Question]) -> list[list[Encoded]]:

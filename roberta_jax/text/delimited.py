@@ -12,6 +12,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import MAX_LINE_CHARACTERS
 from roberta_jax.text.records import Record, Row
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ MAX_LINES_ABOVE_HEADER = 20
 _ESCAPED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
 # And one that holds a comma; but this could as well be a quotation.
 _PERHAPS_QUOTED = re.compile(r'"[^",]*,[^"]*"')
-_KEPT_QUOTES = "cells keep the quotation marks around them; if a spreadsheet added those, use CSV"
+_KEPT_QUOTES = "cells that keep their quotation marks (if a spreadsheet added those, use CSV)"
 
 
 class _Dialect(NamedTuple):
@@ -67,13 +68,13 @@ def read_delimited(
         if not cells:
             blanks += 1
             continue
-        oddities["blank rows were skipped"] += blanks
+        oddities["blank rows, skipped"] += blanks
         blanks = 0
         if cells == header:
-            oddities["repeated headers were skipped"] += 1
+            oddities["repeated headers, skipped"] += 1
             continue
         if ends_in_text and len(cells) > 2:
-            oddities["rows have a second tab, which was kept in the text"] += 1
+            oddities["rows with a second tab, kept in the text"] += 1
             cells = [cells[0], "\t".join(cells[1:])]
         cells = _as_wide_as(names, cells, where, dialect)
         if not dialect.quoted and not columns.verbatim:
@@ -81,7 +82,7 @@ def read_delimited(
             cells = [_unescape(cell) for cell in cells]
         yield Row(header, cells, positions, dialect.delimiter, dialect.quoted).record(where)
     for oddity, count in (+oddities).items():
-        logger.warning(f"{name}: {count:,} {oddity}.")
+        logger.warning(f"{name}: {oddity}: {count:,}.")
 
 
 def _as_wide_as(first: Sequence[str], cells: list[str], where: str, dialect: _Dialect) -> list[str]:
@@ -90,8 +91,8 @@ def _as_wide_as(first: Sequence[str], cells: list[str], where: str, dialect: _Di
     if any(cell.strip() for cell in (*cells[width:], *first[len(cells) :])):
         advice = "must be quoted" if dialect.quoted else "needs a CSV file, which can quote it"
         raise InputError(
-            f"{where}: {len(cells)} fields where the first row has {width}. A field that holds "
-            f"{dialect.delimiter!r} or a line break {advice}."
+            f"{where}: {counted(len(cells), 'field')} where the first row has {width}. "
+            f"A field that holds {dialect.delimiter!r} or a line break {advice}."
         )
     return cells + [""] * (width - len(cells))
 

@@ -10,6 +10,7 @@ from roberta_jax.text.columns import Columns
 from roberta_jax.text.files import file_type, read_lines
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import TABLE_TYPES, read_table
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def record_lines(records: Iterable[Record], name: str, reading: Reading) -> Iter
             empty += not text.strip()
             yield text.replace("\r\n", "\n").split("\n")
         if empty:
-            logger.warning(f"{name}: skipped {empty:,} records without text.")
+            logger.warning(f"{name}: skipped {counted(empty, 'record')} without text.")
 
     return _divide(texts(), reading, blank_line_ends=False)
 

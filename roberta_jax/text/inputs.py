@@ -12,6 +12,7 @@ from roberta_jax.text.delimited import is_header, read_delimited
 from roberta_jax.text.files import STANDARD_INPUT, file_type, first_filled, read_lines
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import TABLE_TYPES, keyed_record, read_json_lines, read_table
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def _text_records(lines: Iterator[str], name: str, columns: Columns) -> Iterator
             texts, last_text = texts + 1, number
             yield _text_record(line.rstrip(), columns, f"{name}, line {number}")
     if last_text > texts:
-        logger.warning(f"{name}: {last_text - texts:,} blank lines were skipped.")
+        logger.warning(f"{name}: skipped {counted(last_text - texts, 'blank line')}.")
 
 
 def given_inputs(items: Iterable[str | Mapping[str, Any]], columns: Columns) -> Iterator[Record]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from roberta_jax.text.records import Row
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def format_rows(rows: Iterable[Row]) -> Iterator[str]:
             defused += sum(a != b for a, b in zip(safe, cells, strict=True))
             yield _line(safe, row.delimiter, row.quoted)
     if defused:
-        logger.warning(f"Put a space before {defused:,} cells that a spreadsheet would run.")
+        logger.warning(
+            f"Put a space before {counted(defused, 'cell')} that a spreadsheet would run."
+        )
 
 
 def _line(cells: Sequence[str], delimiter: str, quoted: bool) -> str:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from roberta_jax.errors import InputError
 from roberta_jax.model.axes import BATCH, DATA, FSDP, TENSOR
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.wording import counted
 
 # Arrays that all begin with the same axis of rows. A row of zeros counts for nothing.
 Batch = dict[str, Any]
@@ -44,7 +45,7 @@ class Devices:
         if len(devices) % (fsdp * tensor):
             raise InputError(
                 f"mesh.fsdp x mesh.tensor is {fsdp} x {tensor}, which does not divide the "
-                f"{len(devices)} devices."
+                f"{counted(len(devices), 'device')}."
             )
         shape = (len(devices) // (fsdp * tensor), fsdp, tensor)
         names = (DATA, FSDP, TENSOR)

@@ -16,6 +16,7 @@ from roberta_jax.corpus.stream import STATIC_MASKS, Stream
 from roberta_jax.storage import Path, in_bucket
 from roberta_jax.tasks.mlm import MaskedLMScorer, Pretraining
 from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.wording import counted
 from roberta_jax.workflows import corpora, training_run
 from roberta_jax.workflows.runtime import Runtime
 
@@ -89,8 +90,11 @@ def _describe_corpora(prepared: Sequence[PreparedCorpus], stream: Stream, seen: 
         share = lanes / LANES
         mixing = f", {share:.1%} of the stream, {seen * share / reader.rows:,.2f} passes"
         logger.info(
-            f"{corpus.manifest.documents:,} documents give {reader.rows:,} training rows"
+            f"{counted(corpus.manifest.documents, 'document gives', 'documents give')} "
+            f"{counted(reader.rows, 'training row')}"
             f"{mixing if len(prepared) > 1 else ''}."
         )
         if skipped := reader.summary.skipped_documents:
-            logger.warning(f"Skipped {skipped:,} documents of one sentence, which give no pair.")
+            logger.warning(
+                f"Skipped {counted(skipped, 'document')} of one sentence: a pair takes two."
+            )

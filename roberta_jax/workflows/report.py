@@ -9,6 +9,7 @@ from roberta_jax.checkpoints.run_folder import is_run_folder
 from roberta_jax.corpus.sources import as_sources
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, write_json, write_whole
+from roberta_jax.wording import counted
 from roberta_jax.workflows.plots import plot_curves, plot_scores
 from roberta_jax.workflows.results import by_setting, read_result, summarize
 
@@ -26,7 +27,9 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report") -> dic
         folders += found
     results = [read_result(folder) for folder in dict.fromkeys(folders)]
     if unfinished := [result for result in results if result.score is None]:
-        logger.warning(f"{len(unfinished)} runs have no score yet, such as {unfinished[0].folder}.")
+        logger.warning(
+            f"No score yet for {counted(len(unfinished), 'run')}, such as {unfinished[0].folder}."
+        )
     rows, groups, pictures = summarize(results), by_setting(results), {}
     for task, metric in dict.fromkeys((row["task"], row["metric"]) for row in rows):
         chosen = [row for row in rows if (row["task"], row["metric"]) == (task, metric)]

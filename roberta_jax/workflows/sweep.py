@@ -14,6 +14,7 @@ from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json
 from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.wording import counted
 from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.finetune import DEV_FILE, check_finetuning, finetune
 from roberta_jax.workflows.pretrain import check_pretraining, pretrain
@@ -69,7 +70,10 @@ def sweep(
     if failed:
         raise RunError(f"These runs failed: {', '.join(failed)}. `report` shows the others.")
     if waiting:
-        logger.warning(f"{len(waiting)} runs start from other shards' runs. Run this again later.")
+        logger.warning(
+            f"{counted(len(waiting), 'run waits', 'runs wait')} for other shards' runs. "
+            "Run this again later."
+        )
     results = [read_result(job.folder) for job in jobs if _is_finished(job.folder)]
     return {"runs": len(jobs), "finished": len(results), "settings": summarize(results)}
 

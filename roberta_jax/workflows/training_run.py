@@ -24,6 +24,7 @@ from roberta_jax.training.saving import Progress, restore
 from roberta_jax.training.speedometer import Speedometer
 from roberta_jax.training.step import Trainer
 from roberta_jax.training.task import Objective, Task
+from roberta_jax.wording import counted
 from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import Runtime
 
@@ -57,7 +58,7 @@ def describe_layout(runtime: Runtime, shapes: Sequence[Shape]) -> None:
     for number, shape in enumerate(shapes, 1):
         title, shards = f"Batch shape {number}: " if len(shapes) > 1 else "", devices.batch_shards
         logger.info(
-            f"{title}{shards} devices x {shape.rows // shards} micro-batch x "
+            f"{title}{counted(shards, 'device')} x {shape.rows // shards} micro-batch x "
             f"{shape.accumulation} accumulation, in rows of {shape.length} tokens."
         )
 
@@ -81,7 +82,9 @@ def train(run: RunFolder, job: Job) -> Progress:
     steps = count_steps(job.config, job.examples, job.batch_size)
     trainer = make_trainer(job.config, job.runtime, job.task.objective, steps)
     passes = steps * job.batch_size / job.examples
-    logger.info(f"{steps:,} updates of {job.batch_size:,}: {passes:,.2f} passes over the data.")
+    logger.info(
+        f"{counted(steps, 'update')} of {job.batch_size:,}: {passes:,.2f} passes over the data."
+    )
     values = {field.name: settings[field.name] for field in dataclasses.fields(Intervals)}
     values["profile_steps"] = profiled_steps(settings.profile_steps, steps)
     if settings.eval_every is None:

@@ -70,7 +70,7 @@ def test_gold_answers_come_back_wherever_token_edges_allow(data, name, file, cap
             assert text in found["answer"]
             assert start not in passage.starts or start + len(text) not in passage.ends
     print(f"{name} on {file}: {whole} whole, {widened} widened, {too_long} too long")
-    assert not widened or f"{widened:,} answers begin or end inside a token" in caplog.text
+    assert not widened or f"Widened {widened:,} answer" in caplog.text
 
 
 def test_mnli_labels_are_pytorchs(data):

@@ -66,7 +66,7 @@ def test_an_answer_that_a_window_cuts_is_not_labelled(tokenizer, caplog):
     context = " ".join(support.WHO * 4)
     units = task.training_units([Question("Who?", context, (Answer(context, 0),))], False)
     assert [window.fields["first"] for (window,) in task.encode(units)] == [0] * len(units)
-    assert "1 answers fit in no window" in caplog.text
+    assert "No window holds 1 answer;" in caplog.text
 
 
 @pytest.mark.parametrize("classifier", [False, True])

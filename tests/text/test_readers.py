@@ -72,7 +72,7 @@ def test_positions_mean_there_is_no_header(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.tsv", "text\tlabel\nfine\ta\nshort\n", r"a.tsv, line 3: 1 fields"),
+        ("a.tsv", "text\tlabel\nfine\ta\nshort\n", r"a.tsv, line 3: 1 field "),
         ("a.csv", "text,label\nfine,a\nwell, well,b\n", r"line 3: 3 fields"),
         ("a.csv", 'text,label\nfine,a\n"open,b\nmore,c\n', r"line 3: unbalanced"),
         ("a.csv", "review,label\nfine,a\n", r"line 1: no column 'text' among 'review'"),
@@ -104,7 +104,9 @@ def test_a_json_array_and_a_repeated_header(tmp_path, caplog):
     array = json.dumps([{"text": text, "label": label} for text, label in ROWS], indent=2)
     assert table(tmp_path / "a.json", array) == ROWS
     assert table(tmp_path / "a.csv", CLEAN + "\n" + CLEAN) == ROWS * 2
-    assert "1 repeated headers" in caplog.text and "1 blank rows" in caplog.text
+    assert (
+        "repeated headers, skipped: 1." in caplog.text and "blank rows, skipped: 1." in caplog.text
+    )
 
 
 def test_without_a_header_the_delimiter_is_never_a_guess(tmp_path):

@@ -232,7 +232,7 @@ GOOD = "text,label\na,x\nb,y\nc,x\nd,y\n"
     ("train", "dev", "settings", "message"),
     [
         ("body,label\na,x\n", None, {}, "train.csv, line 1: no column 'text'"),
-        (GOOD + "e\n", None, {}, "train.csv, line 6: 1 fields"),
+        (GOOD + "e\n", None, {}, "train.csv, line 6: 1 field "),
         (GOOD + "e,\n", None, {}, "train.csv, line 6: the label"),
         (GOOD + "e,X\n", GOOD, {}, "spelled"),
         (GOOD, "text,label\na,x\nb,z\n", {}, "dev.csv, line 3: the label 'z' does not occur"),

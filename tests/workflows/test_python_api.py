@@ -106,5 +106,5 @@ def test_a_run_compiles_each_declared_shape_at_most_once(trained_run, tmp_path, 
     data, settings = support.write_json_lines(tmp_path / "a.jsonl", rows), {"train.epochs": 3}
     with jax.log_compiles():
         roberta_jax.finetune("classify", data, trained_run, tmp_path / "run", overrides=settings)
-    declared = int(re.search(r"take (\d+) shapes", caplog.text)[1])
+    declared = int(re.search(r"take (\d+) shape", caplog.text)[1])
     assert 0 < len(re.findall(r"Compiling (?:jit\()?_update", caplog.text)) <= declared <= 5

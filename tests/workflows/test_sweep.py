@@ -94,7 +94,7 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
     published = {"calm": {"classify": 0.9}}
     spec = PRETRAINING | {"arms": arms, "then": [FINETUNING], "published": published}
     assert roberta_jax.sweep(spec, root, tmp_path, shard="1/2")["finished"] == 0
-    assert "2 runs start from other shards' runs" in caplog.text
+    assert "2 runs wait for other shards' runs" in caplog.text
     with pytest.raises(RunError, match="failed: wild/seed-0"):
         roberta_jax.sweep(spec, root, tmp_path)
     record = json.loads((tmp_path / "calm/tune/seed-0-0/run.json").read_text())
