@@ -42,7 +42,7 @@ class Layouts:
         cls, samples: Sequence[Sizes], longest: int, sequences: int, capacity: Capacity, pack: bool
     ) -> "Layouts":
         """`longest` bounds any sequence's length, and `sequences` their number in an example."""
-        fallback = unpacked_shape(len(samples[0]), longest, sequences, capacity)
+        spares = _spare_shapes(samples, longest, sequences, capacity)
         rows_needed = functools.cache(
             lambda sample, accumulation, length: _rows(
                 _plan(samples[sample], accumulation, length, pack)
@@ -56,7 +56,7 @@ class Layouts:
                 if (shape := _tightest(sizes, length, capacity, pack))
             }
         )
-        ceiling = _cost(fallback, capacity)
+        ceiling = _cost(spares[0], capacity)
         costs = np.array(
             [
                 [
@@ -77,7 +77,7 @@ class Layouts:
             chosen.append(candidates[best])
             paid = np.minimum(costs[best], paid)
         chosen.sort(key=lambda shape: _cost(shape, capacity))
-        return cls(pack, (*chosen, fallback))
+        return cls(pack, (*chosen, *spares))
 
     def fit(self, sizes: Sizes) -> tuple[Shape, Plan]:
         for shape in self.shapes:
@@ -113,6 +113,15 @@ def unpacked_shape(examples: int, longest: int, sequences: int, capacity: Capaci
     accumulation = math.ceil(examples / max(1, limit // sequences))
     rows = math.ceil(examples / accumulation) * sequences
     return Shape(accumulation, _round_up(rows, capacity.shards), length)
+
+
+def _spare_shapes(
+    samples: Sequence[Sizes], longest: int, sequences: int, capacity: Capacity
+) -> list[Shape]:
+    """A batch of short texts that just misses the fitted shapes should not pay for the longest."""
+    likely = 2 * max(max(map(max, sizes)) for sizes in samples)
+    lengths = [likely, longest] if 2 * likely <= longest else [longest]
+    return [unpacked_shape(len(samples[0]), length, sequences, capacity) for length in lengths]
 
 
 def _numbered(sequence: Encoded, example: int) -> Encoded:

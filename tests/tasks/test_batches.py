@@ -51,7 +51,7 @@ def test_any_batch_fits_a_declared_shape_with_every_sequence_once(seed):
         return tuple(tuple(rng.randint(8, longest) for _ in range(options)) for _ in range(size))
 
     layouts = Layouts.choose([draw(90) for _ in range(16)], 200, options, capacity, pack=True)
-    assert len(layouts.shapes) <= MAX_SHAPES + 1
+    assert len(layouts.shapes) <= MAX_SHAPES + 2
     for sizes in [draw(90) for _ in range(30)] + [draw(200), ((200,) * options,) * size]:
         shape, plan = layouts.fit(sizes)
         assert shape.rows % shards == 0 and shape.rows <= shards * capacity.rows_per_shard(
@@ -75,6 +75,12 @@ def test_packing_is_used_only_where_it_pays():
     one, many = (Layouts.choose(batches, 256, 1, Capacity(x, 512, 4096), True) for x in (1, 16))
     assert real / sum(one.fit(sizes)[0].tokens for sizes in batches) > 0.8
     assert all(shape.rows == 16 and shape.length <= 256 for shape in many.shapes)
+
+
+def test_short_texts_that_miss_the_fitted_shapes_do_not_take_the_longest_rows():
+    layouts = Layouts.choose([((12,),) * 32] * 8, 512, 1, Capacity(1, 512, 2048), pack=True)
+    tokens = [layouts.fit(((size,),) * 32)[0].tokens for size in (12, 17, 24, 512)]
+    assert tokens == [32 * 12, 32 * 24, 32 * 24, 32 * 512]
 
 
 def test_options_must_fit_one_micro_batch():
