@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import roberta_jax
@@ -36,8 +36,13 @@ def run() -> NoReturn:
 
 def main(words: Sequence[str], owns_process: bool = False) -> int:
     process.set_up_logging()
+    return exit_status(lambda: _dispatch(list(words), owns_process))
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    """Turns the expected ways of ending early into a message and a status."""
     try:
-        return _dispatch(list(words), owns_process)
+        return work() or 0
     except Preempted as stop:
         logger.warning(stop)
         return PREEMPTED

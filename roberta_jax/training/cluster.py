@@ -18,7 +18,7 @@ from roberta_jax import progress
 from roberta_jax.errors import InputError, Preempted, RunError
 from roberta_jax.training.cluster_environment import LAUNCHER_VARIABLE, VARIABLES, cluster_settings
 from roberta_jax.training.hardware import is_out_of_memory
-from roberta_jax.training.signals import was_terminated
+from roberta_jax.training.signals import take_sigterm
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ def on_leader(what: str, work: Callable[[], Any]) -> Any:
             message = _status(future, what, started)
         with waiting_for(f"process 0 to finish {what}"):
             message = _broadcast(message)
-            if multihost_utils.process_allgather(np.int32(was_terminated())).any():
+            if multihost_utils.process_allgather(np.int32(take_sigterm())).any():
                 raise Preempted(f"Stopped while {what}; the same command resumes.")
         if message is None:
             continue

@@ -19,17 +19,27 @@ def was_terminated() -> bool:
     return _terminated.is_set()
 
 
+def take_sigterm() -> bool:
+    was_set = _terminated.is_set()
+    if was_set:
+        _terminated.clear()
+    return was_set
+
+
 @contextlib.contextmanager
 def deferring_sigterm() -> Iterator[None]:
+    """A signal that comes too late to stop this run stays noted, and stops the next."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     previous = signal.signal(signal.SIGTERM, note_sigterm)
     try:
         yield
+    except BaseException:
+        _terminated.clear()
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
-        _terminated.clear()
 
 
 class Signal(enum.IntEnum):

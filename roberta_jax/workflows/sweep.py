@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import is_run_folder
 from roberta_jax.corpus.tfds import is_tfds
-from roberta_jax.errors import InputError, RunError
+from roberta_jax.errors import InputError, Preempted, RunError
 from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json
-from roberta_jax.training.cluster import join_cluster, on_leader
+from roberta_jax.training.cluster import join_cluster, on_leader, true_everywhere
+from roberta_jax.training.signals import take_sigterm
 from roberta_jax.wording import counted
 from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.finetune import DEV_FILE, check_finetuning, finetune
@@ -58,6 +59,8 @@ def sweep(
         if job.parent and not _is_finished(job.parent):
             waiting.append(job.run.folder)
             continue
+        if not true_everywhere(not take_sigterm(), "every process to begin the next run"):
+            raise Preempted("Stopped between two runs; the same command resumes.")
         logger.info(f"Run {number + 1} of {len(jobs)}: {job.run.folder}")
         try:
             job.train()

@@ -1,16 +1,19 @@
 import json
 import math
+import os
+import signal
 import statistics
 
 import pytest
 from matplotlib import image
 
 import roberta_jax
-from roberta_jax import InputError, RunError
+from roberta_jax import InputError, Preempted, RunError
 from roberta_jax.cli.main import main
 from roberta_jax.configs import sweeps
 from roberta_jax.corpus.stream import STATIC_MASKS
 from roberta_jax.storage import as_path
+from roberta_jax.training.step import Trainer
 from roberta_jax.workflows.finetune import check_finetuning
 from roberta_jax.workflows.pretrain import check_pretraining
 from roberta_jax.workflows.sweep import _Job
@@ -43,6 +46,21 @@ def swept(root, tmp_path_factory):
     counts = [roberta_jax.sweep(SPEC, root, folder, shard=x)["finished"] for x in ("1/2", "0/2")]
     assert counts == [2, 4]
     return folder
+
+
+def test_sigterm_in_a_runs_last_update_stops_the_sweep(root, tmp_path, monkeypatch):
+    spec, update = PRETRAINING | {"seeds": [0, 1]}, Trainer.update
+
+    def terminated_at_the_end(self, state, batch, updates_done, *rest):
+        if (self.seed, updates_done) == (0, 3):
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(self, state, batch, updates_done, *rest)
+
+    monkeypatch.setattr(Trainer, "update", terminated_at_the_end)
+    with pytest.raises(Preempted, match="between two runs"):
+        roberta_jax.sweep(spec, root, tmp_path)
+    assert len([*tmp_path.rglob("run.json")]) == 1
+    assert roberta_jax.sweep(spec, root, tmp_path)["finished"] == 2
 
 
 def test_a_finished_sweep_is_skipped_and_gives_median_and_spread(swept, root):
