@@ -18,6 +18,7 @@ from tests.tasks import samples
 
 QUICK = support.EXACT | {"optimizer.learning_rate": 5e-3, "train.batch_size": 16}
 QUICK |= {"data.max_length": 64, "train.log_every": 1}
+STEPS = 400
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def finetuned(torch_folder, tmp_path_factory):
             folder, (preset, settings) = tmp_path_factory.mktemp(kind), samples.KINDS[kind]
             rows = samples.rows(kind, 32)
             path = support.write_json_lines(folder / "train.jsonl", rows)
-            settings = QUICK | settings | {"train.steps": 400, "train.eval_every": 100}
+            settings = QUICK | settings | {"train.steps": STEPS, "train.eval_every": 100}
             roberta_jax.finetune(
                 preset, path, torch_folder, folder / "run", dev=path, overrides=settings
             )
@@ -98,7 +99,7 @@ def test_numbers_are_in_the_users_units_in_pytorch_too(finetuned):
     assert ours == pytest.approx([row["label"] for row in rows], abs=80)
 
 
-def test_spans_agree_with_pytorch(finetuned, tmp_path):
+def test_spans_agree_with_pytorch(finetuned):
     run, export, rows = finetuned("spans")
     texts = ([row[name] for row in rows] for name in ("question", "context"))
     outputs, _, inputs = torch_outputs(export, "ForQuestionAnswering", *texts)
@@ -107,13 +108,21 @@ def test_spans_agree_with_pytorch(finetuned, tmp_path):
         inputs["attention_mask"] > 0,
     )
     np.testing.assert_allclose(our_logits(run, inputs)[0][real.numpy()], theirs[real], atol=1e-4)
-    assert (theirs[..., 0].masked_fill(~real, -99).argmax(1) > 0).tolist() == [
-        bool(x["answers"]) for x in rows
-    ]
     expected = {row["id"]: row["answers"][0]["text"] if row["answers"] else "" for row in rows}
     for row, ours in zip(rows, roberta_jax.predict(run, rows), strict=True):
         assert row["context"][ours["start"] : ours["end"]] == ours["answer"] == expected[row["id"]]
     assert json.loads((run / "dev_predictions.json").read_text()) == expected
+
+
+def test_the_null_span_is_trained_for_pytorch_to_abstain(finetuned, tmp_path):
+    run, _, rows = finetuned("spans")
+    # The best checkpoint is the first with a perfect classifier, which the null span may lag.
+    roberta_jax.export(f"{run}@{STEPS}", tmp_path / "last")
+    texts = ([row[name] for row in rows] for name in ("question", "context"))
+    outputs, _, inputs = torch_outputs(tmp_path / "last", "ForQuestionAnswering", *texts)
+    for logits in (outputs.start_logits, outputs.end_logits):
+        positions = logits.masked_fill(inputs["attention_mask"] == 0, -torch.inf).argmax(1)
+        assert (positions > 0).tolist() == [bool(row["answers"]) for row in rows]
 
 
 def test_choices_agree_with_pytorch_in_any_order(finetuned):
