@@ -108,16 +108,18 @@ def test_spans_agree_with_pytorch(finetuned):
         inputs["attention_mask"] > 0,
     )
     np.testing.assert_allclose(our_logits(run, inputs)[0][real.numpy()], theirs[real], atol=1e-4)
-    expected = {row["id"]: row["answers"][0]["text"] if row["answers"] else "" for row in rows}
-    for row, ours in zip(rows, roberta_jax.predict(run, rows), strict=True):
-        assert row["context"][ours["start"] : ours["end"]] == ours["answer"] == expected[row["id"]]
-    assert json.loads((run / "dev_predictions.json").read_text()) == expected
+    answers = {ours["id"]: ours["answer"] for ours in roberta_jax.predict(run, rows)}
+    assert json.loads((run / "dev_predictions.json").read_text()) == answers
 
 
-def test_the_null_span_is_trained_for_pytorch_to_abstain(finetuned, tmp_path):
+def test_answers_and_the_null_span_are_learned_to_the_character(finetuned, tmp_path):
     run, _, rows = finetuned("spans")
-    # The best checkpoint is the first with a perfect classifier, which the null span may lag.
-    roberta_jax.export(f"{run}@{STEPS}", tmp_path / "last")
+    # Not the best checkpoint: the scorer ignores articles, so an early one can reach 100 with "a".
+    last = f"{run}@{STEPS}"
+    for row, ours in zip(rows, roberta_jax.predict(last, rows), strict=True):
+        expected = row["answers"][0]["text"] if row["answers"] else ""
+        assert row["context"][ours["start"] : ours["end"]] == ours["answer"] == expected
+    roberta_jax.export(last, tmp_path / "last")
     texts = ([row[name] for row in rows] for name in ("question", "context"))
     outputs, _, inputs = torch_outputs(tmp_path / "last", "ForQuestionAnswering", *texts)
     for logits in (outputs.start_logits, outputs.end_logits):
