@@ -133,7 +133,7 @@ def apply_overrides(config: ConfigDict, overrides: Overrides) -> ConfigDict:
     for key, value in overrides.items():
         if key not in known:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
-            same_name = (other for other in known if other.endswith(f".{key.split('.')[-1]}"))
+            same_name = (other for other in known if other.split(".")[-1] == key.split(".")[-1])
             raise InputError(f"Unknown config key {key}. Did you mean {next(same_name, nearest)}?")
         *sections, name = key.split(".")
         section = config[sections[0]] if sections else config

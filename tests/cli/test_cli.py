@@ -19,6 +19,7 @@ from tests.tasks import samples
         (b"text", ["--encoding", "klingon"], "not an encoding"),
         (b"text", ["--config.train.bach_size=3"], "Did you mean train.batch_size?"),
         (b"text", ["--config.learning_rate=3"], "Did you mean optimizer.learning_rate?"),
+        (b"text", ["--config.train.seed=3"], "Did you mean seed?"),
         (b"text", ["--config.train.steps=many"], "whole number"),
         (b"text", ["--config.train.batch_size", "0"], "above 0"),
         (b"text", ["--config.model.dropout=1"], "below 1"),
