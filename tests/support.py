@@ -29,6 +29,7 @@ SMALL = EXACT | {
     "train.log_every": 1,
     "train.eval_every": 0,
 }
+SHALLOW = SMALL | {"model.layers": 1}  # Compiles sooner, where depth does not matter.
 TIMINGS = ("tokens_per_second", "input_wait", "mfu")
 DROPOUT = {"model.dropout": 0.1, "model.attention_dropout": 0.1}
 

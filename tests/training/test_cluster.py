@@ -47,6 +47,7 @@ def test_any_number_of_hosts_trains_alike(
     assert support.weights(tmp_path) == pytest.approx(support.weights(trained_run), abs=1e-4)
 
 
+@pytest.mark.acceptance
 def test_sigterm_to_one_host_stops_all_and_one_host_resumes(prepared, tmp_path):
     settings, run = (
         SETTINGS | {"train.steps": 300, "optimizer.learning_rate": 1e-4},

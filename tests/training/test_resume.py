@@ -16,7 +16,7 @@ from tests import support
 from tests.support import saved_steps
 
 # Batches of 80 make each epoch a few steps long.
-SETTINGS = support.SMALL | support.DROPOUT | {"train.steps": 40, "train.batch_size": 80}
+SETTINGS = support.SHALLOW | support.DROPOUT | {"train.steps": 40, "train.batch_size": 80}
 SETTINGS |= {"train.checkpoint_every": 5, "train.eval_every": 10}
 
 
@@ -56,6 +56,7 @@ def assert_same_run(run, unbroken):
     assert support.timeless_log(run) == support.timeless_log(unbroken)
 
 
+@pytest.mark.acceptance
 def test_sigkill_and_the_same_command_give_identical_weights(prepared, tmp_path):
     def command(run):
         words = ("--config", "pretrain:tiny", "--data", prepared, "--workdir", run)
@@ -140,7 +141,7 @@ def test_a_finished_run_is_left_as_it_is(pretrain, unbroken):
 
 def test_a_different_run_is_refused_by_key(pretrain, unbroken, tmp_path):
     before = support.contents(unbroken)
-    with pytest.raises(InputError, match=r"(?s)seed: 0 there, 1 now.*model.layers: 2 there, 3"):
+    with pytest.raises(InputError, match=r"(?s)seed: 0 there, 1 now.*model.layers: 1 there, 3"):
         pretrain(unbroken, {"seed": 1, "model.layers": 3})
     (tmp_path / "other.txt").write_text(support.stories(30, seed=5))
     with pytest.raises(InputError, match="data: "):

@@ -60,6 +60,7 @@ def test_a_profile_outside_the_run_is_refused(prepared, tmp_path, steps):
         roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path, overrides=settings)
 
 
+@pytest.mark.acceptance
 def test_restarts_seeds_and_schedules_share_a_compiled_step(prepared, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}

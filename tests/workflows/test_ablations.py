@@ -82,6 +82,7 @@ def test_a_pair_run_can_be_fine_tuned_and_continued_without_pairs(pair_run, prep
         assert later.fingerprint == open_model(run).fingerprint
 
 
+@pytest.mark.acceptance
 def test_pairs_give_the_same_update_however_the_batch_is_split(prepared, tmp_path, use_devices):
     settings = support.SMALL | {"data.format": "segment-pair", "train.steps": 4}
     roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path / "whole", overrides=settings)
@@ -96,7 +97,7 @@ def test_pairs_give_the_same_update_however_the_batch_is_split(prepared, tmp_pat
 def test_every_format_has_about_as_many_tokens_in_an_update(prepared, tmp_path):
     seen = []
     for name in ("full-sentences", "doc-sentences", "segment-pair", "sentence-pair"):
-        settings = support.SMALL | {"data.format": name, "data.max_length": 96, "train.steps": 12}
+        settings = support.SHALLOW | {"data.format": name, "data.max_length": 96, "train.steps": 12}
         run = roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path / name, overrides=settings)
         seen.append(run["tokens_seen"] / 12)
     assert 0.9 * 16 * 96 < seen[0] <= 16 * 96

@@ -20,6 +20,7 @@ def test_flops_by_formula():
     assert training_flops_per_token(base, 512, 1) == pytest.approx(801e6, rel=0.001)
 
 
+@pytest.mark.acceptance
 def test_accumulation_takes_no_more_memory_and_a_size_that_fits_is_found(monkeypatch):
     def planned(batch_size, micro_batch_size):
         sizes = {"train.batch_size": batch_size, "train.micro_batch_size": micro_batch_size}

@@ -22,7 +22,7 @@ from tests import support
 from tests.tasks import samples
 
 PRETRAINING = {"config": "pretrain:tiny", "data": "text.txt"}
-PRETRAINING["overrides"] = support.SMALL | {"train.steps": 4, "tokenizer.vocab_size": 300}
+PRETRAINING["overrides"] = support.SHALLOW | {"train.steps": 4, "tokenizer.vocab_size": 300}
 FINETUNING = {"config": "classify", "data": "rows.jsonl", "name": "tune"}
 FINETUNING["overrides"] = support.EXACT | {"train.steps": 2, "data.max_length": 32}
 SPEC = PRETRAINING | {
@@ -125,6 +125,7 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
     }
 
 
+@pytest.mark.acceptance
 def test_sweeps_from_different_models_stay_apart_and_are_scored_on_dev_rows(
     root, trained_run, tmp_path
 ):
