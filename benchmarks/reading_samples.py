@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--data", required=True, help="SQuAD's training file, or the RACE folder")
     parser.add_argument("--dev", help="SQuAD's dev file")
     parser.add_argument("--init", default="FacebookAI/roberta-base")
+    parser.add_argument("--max-length", type=int, help="shorter rows than the preset's save time")
     parser.add_argument("--workdir", required=True, type=pathlib.Path)
     script.run(parser, study)
 
@@ -39,6 +40,8 @@ def study(given: argparse.Namespace) -> None:
         sample = json_lines(random.Random(0).sample(rows, count))
         (given.workdir / f"{split}.jsonl").write_text(sample, "utf-8")
     settings = {"train.epochs": 1, "train.batch_size": batch_size, "optimizer.learning_rate": rate}
+    if given.max_length is not None:
+        settings["data.max_length"] = given.max_length
     train, dev, run = (given.workdir / name for name in ("train.jsonl", "dev.jsonl", "run"))
     result = roberta_jax.finetune(given.task, train, given.init, run, dev=dev, overrides=settings)
     print(json.dumps(result))
