@@ -208,6 +208,11 @@ class Race(Supervised[Choice]):
         correct = [x.answer == y["choice"] for x, y in zip(examples, predictions, strict=True)]
         by_level = accuracy_by_part(correct, [example.level for example in examples])
         chance = sum(1 / len(example.options) for example in examples) / len(examples)
+        if all(max(y["probabilities"]) - min(y["probabilities"]) < 0.01 for y in predictions):
+            logger.warning(
+                f"The model scores all options alike, so it guesses (chance is {chance:.3f}). If "
+                "that lasts, try more questions or epochs, or another optimizer.learning_rate."
+            )
         return {"accuracy": sum(correct) / len(correct), **by_level, "chance": chance}
 
 

@@ -33,6 +33,48 @@ def test_loss_and_gradients():
     parity.check_loss_and_gradients(BASE, TEXTS, Compute())
 
 
+def test_updates_on_race_follow_pytorchs(data, tmp_path):
+    """Each update takes the same four questions, so their order does not matter."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForMultipleChoice.from_pretrained(BASE).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BASE)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "start")
+    rows, inputs = [], []
+    for file in sorted((data / "race" / "RACE" / "train" / "middle").iterdir())[:4]:
+        passage = json.loads(file.read_text())
+        question, options, answer = (passage[x][0] for x in ("questions", "options", "answers"))
+        context = passage["article"]
+        rows.append(
+            {"context": context, "question": question, "options": options, "answer": answer}
+        )
+        filled = [
+            question.replace("_", x) if "_" in question else f"{question} {x}" for x in options
+        ]
+        texts = ([" ".join(x.split()) for x in part] for part in (filled, [context] * 4))
+        batch = tokenizer(*texts, padding=True, return_tensors="pt")
+        label = torch.tensor(["ABCD".index(answer)])
+        inputs.append({name: x[None] for name, x in batch.items()} | {"labels": label})
+    path, run = support.write_json_lines(tmp_path / "few.jsonl", rows), tmp_path / "run"
+    settings = support.EXACT | {"train.steps": 4, "train.batch_size": 4, "train.log_every": 1}
+    settings |= {"optimizer.warmup": 0, "train.eval_every": 0}
+    roberta_jax.finetune("race", path, tmp_path / "start", run, dev=path, overrides=settings)
+
+    adamw = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), eps=1e-6, weight_decay=0.1)
+    theirs = [0.0] * 4
+    for step in range(4):
+        adamw.param_groups[0]["lr"] = 1e-5 * (1 - step / 4)
+        for question in inputs:
+            loss = model(**question).loss / len(inputs)
+            loss.backward()
+            theirs[step] += loss.item()
+        adamw.step()
+        adamw.zero_grad()
+    ours = support.logged(run, "loss")
+    print(f"Losses on RACE: {ours} against {theirs}")
+    assert ours == pytest.approx(theirs, abs=1e-5) and theirs[-1] < theirs[0] - 1e-3
+
+
 def test_the_model_cards_example():
     (found,) = roberta_jax.predict(BASE, ["Hello I'm a <mask> model."])
     assert [x["id"] for x in found["masks"][0]] == [2943, 2182, 2038, 2734, 1083]

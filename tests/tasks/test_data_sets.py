@@ -129,3 +129,11 @@ def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
         "sailor",
     ]
     assert Choice("", "Who?", ("a  baker",)).statements() == ["Who? a baker"]
+
+
+@pytest.mark.parametrize(("last", "warns"), [([0.501, 0.499], True), ([0.6, 0.4], False)])
+def test_race_warns_when_no_question_has_a_preferred_option(tokenizer, caplog, last, warns):
+    questions = [Choice("A window.", "Who?", ("baker", "sailor"), answer) for answer in (0, 1)]
+    predictions = [{"choice": 0, "probabilities": x} for x in ([0.502, 0.498], last)]
+    assert task_for("race", tokenizer).score(questions, predictions)["accuracy"] == 0.5
+    assert ("all options alike, so it guesses (chance is 0.500)" in caplog.text) == warns
