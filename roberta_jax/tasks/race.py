@@ -210,8 +210,8 @@ class Race(Supervised[Choice]):
         chance = sum(1 / len(example.options) for example in examples) / len(examples)
         if all(max(y["probabilities"]) - min(y["probabilities"]) < 0.01 for y in predictions):
             logger.warning(
-                f"The model scores all options alike, so it guesses (chance is {chance:.3f}). If "
-                "that lasts, try more questions or epochs, or another optimizer.learning_rate."
+                "The model scores all options nearly alike. If accuracy stays near chance "
+                f"({chance:.3f}), try more questions or epochs, or another optimizer.learning_rate."
             )
         return {"accuracy": sum(correct) / len(correct), **by_level, "chance": chance}
 

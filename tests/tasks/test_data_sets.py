@@ -136,4 +136,4 @@ def test_race_warns_when_no_question_has_a_preferred_option(tokenizer, caplog, l
     questions = [Choice("A window.", "Who?", ("baker", "sailor"), answer) for answer in (0, 1)]
     predictions = [{"choice": 0, "probabilities": x} for x in ([0.502, 0.498], last)]
     assert task_for("race", tokenizer).score(questions, predictions)["accuracy"] == 0.5
-    assert ("all options alike, so it guesses (chance is 0.500)" in caplog.text) == warns
+    assert ("nearly alike. If accuracy stays near chance (0.500)" in caplog.text) == warns
