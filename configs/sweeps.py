@@ -66,7 +66,7 @@ _SWEEPS = {
         {name: arm | {"train.epochs": 40} for name, arm in _MASKINGS.items()}, data="short-text"
     ),
     "format": _at_paper_size(
-        # Two sentences would fill a tenth of a long row. The tokens in an update stay the same.
+        # Two sentences would fill a tenth of a long row. Shorter rows fill a little less well.
         _FORMATS
         | {
             "sentence-pair": _FORMATS["sentence-pair"]

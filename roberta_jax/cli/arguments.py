@@ -113,7 +113,9 @@ def build_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--data", required=True, metavar="ROOT", help="holds the sweep's data")
     sweep.add_argument("--workdir", required=True, metavar="DIR")
     sweep.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
-    sweep.add_argument("--shard", metavar="I/N", help="take every Nth run, from the Ith (from 0)")
+    sweep.add_argument(
+        "--shard", metavar="I/N", help="take the Ith of N shares of the runs (from 0)"
+    )
 
     report = command("report", "Write a table and plots of finished or running runs.", False)
     report.add_argument("runs", nargs="+", metavar="DIR", help="runs, or folders that hold them")

@@ -34,10 +34,7 @@ def train_tokenizer(
     seed: int = 0,
     sample_characters: int = SAMPLE_CHARACTERS,
 ) -> Tokenizer:
-    if kind not in _TRAINERS:
-        raise InputError(f"Unknown tokenizer kind {kind!r}; choose {', '.join(_TRAINERS)}.")
-    if vocab_size <= len(SPECIAL_TOKENS):
-        raise InputError(f"A vocabulary size of {vocab_size} leaves no room for text.")
+    check_tokenizer_settings(kind, vocab_size)
     texts = sample(lines, sample_characters, seed)
     if not texts:
         raise InputError("There is no text to train a tokenizer on.")
@@ -51,6 +48,13 @@ def train_tokenizer(
     if characters < MIN_CHARACTERS_PER_TOKEN * tokenizer.vocab_size:
         logger.warning("With so little text most tokens are rare. Choose a smaller vocabulary.")
     return tokenizer
+
+
+def check_tokenizer_settings(kind: str, vocab_size: int) -> None:
+    if kind not in _TRAINERS:
+        raise InputError(f"Unknown tokenizer kind {kind!r}; choose {', '.join(_TRAINERS)}.")
+    if vocab_size <= len(SPECIAL_TOKENS):
+        raise InputError(f"A vocabulary size of {vocab_size} leaves no room for text.")
 
 
 def _too_small(needed: int) -> InputError:

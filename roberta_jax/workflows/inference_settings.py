@@ -32,14 +32,20 @@ def inference_config(model: StoredModel, task: str, overrides: Overrides | None)
     config = task_preset(task)
     config.train.batch_size = PREDICTION_ROWS
     config.data.max_length = min(config.data.max_length, model.architecture.max_length)
-    data_keys = [key for key in flatten(config) if key.startswith("data.")]
-    data_keys = [key for key in data_keys if key not in _TRAINING_ONLY]
     if model.config.get("task") == config.task:
         apply_overrides(
-            config, {key: model.config[key] for key in data_keys if key in model.config}
+            config, {key: model.config[key] for key in _data_keys(config) if key in model.config}
         )
     elif "regression" in config.data and model.head:
         config.data.regression = model.head.kind == "regression"
+    return apply_inference_overrides(config, overrides)
+
+
+def apply_inference_overrides(config: ConfigDict, overrides: Overrides | None) -> ConfigDict:
     apply_overrides(config, overrides or {})
-    only_keys(overrides, [*data_keys, *_RUNTIME_KEYS], "a model that is not being trained")
+    only_keys(overrides, [*_data_keys(config), *_RUNTIME_KEYS], "a model that is not being trained")
     return config
+
+
+def _data_keys(config: ConfigDict) -> list[str]:
+    return [key for key in flatten(config) if key.startswith("data.") and key not in _TRAINING_ONLY]

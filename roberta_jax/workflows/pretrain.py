@@ -20,7 +20,7 @@ from roberta_jax.storage import Path, PathLike, as_path
 from roberta_jax.tasks.mlm import check_words_exist
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
-from roberta_jax.text.tokenizer_training import train_tokenizer
+from roberta_jax.text.tokenizer_training import check_tokenizer_settings, train_tokenizer
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows import corpora, training_run
 from roberta_jax.workflows.pretraining_task import IndexedCorpus, make_pretraining
@@ -87,10 +87,15 @@ def pretrain(
             architecture = dataclasses.replace(architecture, vocab_size=vocabulary.vocab_size)
         runtime = make_runtime(settings, architecture, head, training=True)
         task = make_pretraining(settings, runtime, vocabulary, indexed, weights)
-        arguments = {"data": names, "init": init and str(init)}
+        arguments = {
+            "data": names,
+            "init": init and str(init),
+            "tokenizer": tokenizer and str(tokenizer),
+        }
+        in_effect = flatten(settings) | (dict.fromkeys(own_tokenizer) if given else {})
         job = training_run.Job(
             settings,
-            RunRecord(flatten(settings), architecture, head, identity, arguments),
+            RunRecord(in_effect, architecture, head, identity, arguments),
             vocabulary,
             runtime,
             task,
@@ -106,6 +111,7 @@ def check_pretraining(settings: ConfigDict) -> None:
     """The mistakes that show without a model or data."""
     corpora.row_format(settings.data)
     training_run.check_schedule(settings)
+    check_tokenizer_settings(**settings.tokenizer)
     if settings.data.masking not in MASKINGS:
         raise InputError(f"data.masking is {settings.data.masking!r}; choose dynamic or static.")
 

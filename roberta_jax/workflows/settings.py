@@ -18,7 +18,7 @@ Overrides = Mapping[str, Any]
 ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
 
 PRECISIONS = ("auto", "bfloat16", "float32")
-_LENGTH_KEYS = ("train.steps", "train.epochs")
+LENGTH_KEYS = ("train.steps", "train.epochs")
 _OPTIONAL = (
     "train.micro_batch_size",
     "train.eval_every",
@@ -32,7 +32,7 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 # Numbers are at least 0 unless a rule here says more.
 _POSITIVE = (
-    *_LENGTH_KEYS,
+    *LENGTH_KEYS,
     *("train.batch_size", "train.micro_batch_size", "train.keep_last", "optimizer.epsilon"),
     *("model.layers", "model.hidden_size", "model.heads", "model.feed_forward_size"),
     *("mesh.fsdp", "mesh.tensor", "data.max_length", "data.dev_share"),
@@ -138,7 +138,7 @@ def apply_overrides(config: ConfigDict, overrides: Overrides) -> ConfigDict:
         *sections, name = key.split(".")
         section = config[sections[0]] if sections else config
         section[name] = _convert(key, value, section.get_type(name), section[name])
-    given = [key for key in _LENGTH_KEYS if key in overrides and config[key] is not None]
+    given = [key for key in LENGTH_KEYS if key in overrides and config[key] is not None]
     if len(given) == 2:
         raise InputError("Set train.steps or train.epochs, and leave the other as None.")
     if given:
@@ -150,7 +150,7 @@ def apply_overrides(config: ConfigDict, overrides: Overrides) -> ConfigDict:
 
 def _convert(key: str, value: Any, kind: type, current: Any) -> Any:
     if value is None or (value == "None" and kind is not str):
-        if current is None or key in _LENGTH_KEYS or key in _OPTIONAL:
+        if current is None or key in LENGTH_KEYS or key in _OPTIONAL:
             return None
         raise InputError(f"{key} cannot be None.")
     try:

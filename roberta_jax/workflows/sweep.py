@@ -1,9 +1,11 @@
 """Run a grid of settings and seeds; the same command goes on where it stopped."""
 
+import copy
 import dataclasses
 import json
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,15 +20,16 @@ from roberta_jax.training.signals import take_sigterm
 from roberta_jax.wording import counted
 from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.finetune import DEV_FILE, check_finetuning, finetune
+from roberta_jax.workflows.inference_settings import apply_inference_overrides
 from roberta_jax.workflows.pretrain import check_pretraining, pretrain
 from roberta_jax.workflows.results import SWEEP_FILE, deciding, read_result, summarize
 from roberta_jax.workflows.settings import (
+    LENGTH_KEYS,
     Overrides,
     apply_overrides,
     flatten,
     only_keys,
     resolve_config,
-    task_preset,
 )
 from roberta_jax.workflows.sweep_spec import PlannedRun, Spec, planned_runs
 
@@ -43,7 +46,7 @@ def sweep(
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
-    """Returns each setting's median and spread. Shard `I/N` takes every Nth run, from the Ith."""
+    """Returns each setting's median and spread. Shard `I/N` takes the Ith of N shares."""
     join_cluster()
     index, count = _parse_shard(shard)
     root, given = as_path(workdir), overrides or {}
@@ -51,9 +54,13 @@ def sweep(
     if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
         apply_overrides(jobs[0].config, {unused[0]: given[unused[0]]})  # Suggests the nearest key.
         only_keys(given, given.keys() - unused, "this sweep")
+    published = {task for job in jobs for task in job.run.published}
+    if absent := published - {job.config.task for job in jobs}:
+        raise InputError(f"`published` names the task {min(absent)}, which no run trains.")
     on_leader("checking the sweep", lambda: [*map(_Job.check, jobs)])
     failed, waiting = [], []
-    for number, job in list(enumerate(jobs))[index::count]:
+    own = _share(jobs, index, count)
+    for number, job in enumerate(own, 1):
         if _is_finished(job.folder):
             continue
         if job.parent and not _is_finished(job.parent):
@@ -61,7 +68,7 @@ def sweep(
             continue
         if not true_everywhere(not take_sigterm(), "every process to begin the next run"):
             raise Preempted("Stopped between two runs; the same command resumes.")
-        logger.info(f"Run {number + 1} of {len(jobs)}: {job.run.folder}")
+        logger.info(f"Run {number} of {len(own)}: {job.run.folder}")
         try:
             job.train()
         except RunError as error:
@@ -78,7 +85,7 @@ def sweep(
             "Run this again later."
         )
     results = [read_result(job.folder) for job in jobs if _is_finished(job.folder)]
-    return {"runs": len(jobs), "finished": len(results), "settings": summarize(results)}
+    return {"planned": len(jobs), "finished": len(results), "settings": summarize(results)}
 
 
 def _parse_shard(shard: str) -> tuple[int, int]:
@@ -86,6 +93,11 @@ def _parse_shard(shard: str) -> tuple[int, int]:
     if not found or int(found[1]) >= int(found[2]):
         raise InputError(f"--shard is {shard!r}; write I/N with I from 0 to N - 1, as in 0/4.")
     return int(found[1]), int(found[2])
+
+
+def _share(jobs: Sequence["_Job"], index: int, count: int) -> list["_Job"]:
+    """Dealt out from the first stage on, so that the long runs that others await are spread."""
+    return sorted(jobs, key=lambda job: len(job.run.seeds))[index::count]
 
 
 def _is_finished(folder: Path) -> bool:
@@ -108,7 +120,10 @@ class _Job:
         self.init = self.parent or self.given_init
         self.data = self._under_root(stage.data)
         self.dev = self._under_root(stage.dev) if stage.dev else None
-        if swept := set(self.given_overrides) & set(self.run.varied):
+        varied = set(self.run.varied)
+        if varied & set(LENGTH_KEYS):
+            varied.update(LENGTH_KEYS)
+        if swept := varied & set(self.given_overrides):
             raise InputError(f"The sweep itself sets {swept.pop()}. Change it in the sweep's file.")
         known = flatten(resolve_config(stage.config))
         if self.init:  # Which brings its tokenizer.
@@ -116,15 +131,16 @@ class _Job:
         own = {key: value for key, value in self.given_overrides.items() if key in known}
         self.overrides: dict[str, Any] = {}
         for layer in (stage.overrides, own, self.run.varied):
-            if layer.keys() & {"train.steps", "train.epochs"}:
-                self.overrides |= {"train.steps": None, "train.epochs": None}
+            if layer.keys() & LENGTH_KEYS:
+                self.overrides |= dict.fromkeys(LENGTH_KEYS)
             self.overrides |= layer
         self.config: ConfigDict = resolve_config(stage.config, self.overrides)
 
     def _under_root(self, name: str) -> str:
         if is_tfds(name or self.data_root):
             return name or self.data_root
-        return str(as_path(self.data_root) / name)
+        # Not made absolute, so that a sweep can move together with its data.
+        return str(Path(self.data_root) / name)
 
     @property
     def _note(self) -> dict[str, Any]:
@@ -144,8 +160,11 @@ class _Job:
         for source in (self.data, self.dev):
             if source and not (is_tfds(source) or "*" in source or as_path(source).exists()):
                 raise InputError(f"{source} does not exist; the sweep looks in the folder --data.")
-        (check_pretraining if self.config.task == "mlm" else check_finetuning)(self.config)
-        apply_overrides(task_preset(self.config.task), self.run.stage.score_with or {})
+        check_config = check_pretraining if self.config.task == "mlm" else check_finetuning
+        check_config(self.config)
+        check_config(
+            apply_inference_overrides(copy.deepcopy(self.config), self.run.stage.score_with)
+        )
         if (self.folder / SWEEP_FILE).exists() and is_run_folder(self.folder):
             old, new = read_json(self.folder / SWEEP_FILE)["plan"], self._note["plan"]
             if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
@@ -165,8 +184,9 @@ class _Job:
                 stage.config, self.data, self.init, self.folder, dev=self.dev, **shared
             )
         scores = {key.removeprefix("eval_"): x for key, x in found.items() if "eval_" in key}
-        if stage.score_with is not None:
-            scores |= self._score(stage.score_with)
+        # Pretraining itself scores only its held-out text.
+        if stage.score_with is not None or (self.dev and self.config.task == "mlm"):
+            scores |= self._score(stage.score_with or {})
         on_leader("noting the run", lambda: self._write_note({"scores": scores}))
 
     def _score(self, overrides: Overrides) -> dict[str, Any]:

@@ -107,6 +107,12 @@ def _checked(given: Any) -> Stage:
     for key, values in {**stage.grid, "seeds": stage.seeds}.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise InputError(f"{key} needs a list of values in a sweep, not {values!r}.")
+    for arm, scores in stage.published.items():
+        if arm not in (stage.arms or [""]) or not isinstance(scores, Mapping):
+            raise InputError(
+                f'`published` has {arm!r}: {scores!r}. It gives each of the stage\'s arms ("" if '
+                "it has none) a dictionary of scores by task."
+            )
     if any("seed" in keys for keys in (stage.grid, stage.overrides, *stage.arms.values())):
         raise InputError("In a sweep, give the seeds as the list `seeds`.")
     return stage

@@ -24,13 +24,21 @@ _BOTH = support.EXACT | {
     "optimizer.learning_rate": 0.02,
 }
 _SIZE = {"model.layers": 1, "model.hidden_size": 8, "model.heads": 2, "model.feed_forward_size": 8}
-INPUTS = {"pretrained": "The baker <mask> a ladder.", "classifier": "The sailor carried a basket."}
+INPUTS = {
+    "pretrained": "The baker <mask> a ladder.",
+    "classifier": "The sailor carried a basket.",
+    "sweep/seed-1": "The baker <mask> a ladder.",
+}
+_PAIRS = _BOTH | _SIZE | {"data.format": "segment-pair"}
+_SWEEP = {"config": "pretrain:tiny", "data": "corpus", "overrides": _PAIRS, "seeds": [0, 1]}
 
 
 def train(run):
     """In the current folder, so that no stored path names a machine."""
     if run == "pretrained":
         return roberta_jax.pretrain("pretrain:tiny", "corpus", run, overrides=_BOTH | _SIZE)
+    if run.startswith("sweep/"):
+        return roberta_jax.sweep(_SWEEP, ".", "sweep")
     settings = _BOTH | {"augment.method": "aeda", "data.max_length": 32}
     return roberta_jax.finetune("classify", "rows.jsonl", "pretrained@4", run, overrides=settings)
 
@@ -48,18 +56,26 @@ def freeze():
     roberta_jax.train_tokenizer("text.txt", "tokenizer", vocab_size=300)
     roberta_jax.prepare("text.txt", "tokenizer", "corpus", overrides={"data.max_length": 32})
     expected = {}
-    for run in map(pathlib.Path, INPUTS):
-        train(run.name)
-        expected[run.name] = {
+    for name in INPUTS:
+        train(name)
+        run = pathlib.Path(name)
+        expected[name] = {
             "losses": support.logged(run, "loss"),
-            "stopped": scores(f"{run}@{STOPPED_AT}", run.name),
-            "finished": scores(run, run.name),
+            "stopped": scores(f"{run}@{STOPPED_AT}", name),
+            "finished": scores(run, name),
         }
-        # As a kill would leave it. The events' file is named after the host.
-        shutil.rmtree(run / "checkpoints" / str(STEPS))
-        shutil.rmtree(run / "tensorboard")
-        for marker in run.rglob(COMMIT_FILE):
-            marker.write_text("")  # Orbax notes the absolute path there, and never reads it.
+        shutil.rmtree(run / "checkpoints" / str(STEPS))  # As a kill would leave it.
+    (expected["sweep"],) = train("sweep/seed-1")["settings"]
+    for row in expected["sweep"]["runs"]:
+        row["workdir"] = os.path.relpath(row["workdir"])
+    note = pathlib.Path("sweep/seed-1/sweep.json")
+    unfinished = {key: x for key, x in json.loads(note.read_text()).items() if key != "scores"}
+    note.write_text(json.dumps(unfinished, indent=2) + "\n")
+    shutil.rmtree(f"sweep/seed-0/checkpoints/{STOPPED_AT}")
+    for events in list(pathlib.Path().rglob("tensorboard")):
+        shutil.rmtree(events)  # Its file is named after the host.
+    for marker in pathlib.Path().rglob(COMMIT_FILE):
+        marker.write_text("")  # Orbax notes the absolute path there, and never reads it.
     roberta_jax.export("classifier", "export")
     pathlib.Path("expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 

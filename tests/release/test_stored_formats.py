@@ -30,6 +30,14 @@ def test_a_stored_run_predicts_and_resumes_the_same(expected, run, caplog):
     assert freeze.scores(run, run) == pytest.approx(expected[run]["finished"], rel=1e-3)
 
 
+def test_a_stored_sweep_keeps_its_scores_and_a_report_its_keys(expected):
+    then = expected["sweep"]
+    roberta_jax.report("sweep", "report")
+    (now,) = json.loads(pathlib.Path("report/report.json").read_text())["settings"]
+    assert now.keys() >= then.keys() and now["runs"][0].keys() >= then["runs"][0].keys()
+    assert (now["median"], now["runs"][1]["score"]) == (then["runs"][0]["score"], None)
+
+
 def test_a_stored_export_predicts_as_its_run(expected):
     found = freeze.scores("export", "classifier")
     assert found == pytest.approx(expected["classifier"]["stopped"], rel=1e-4)

@@ -1,3 +1,4 @@
+import json
 import math
 import random
 
@@ -14,6 +15,7 @@ from roberta_jax.corpus.prepared import PreparedCorpus
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.scored_rows import scored_rows
 from roberta_jax.storage import as_path
+from roberta_jax.text.eda import Lexicon
 from roberta_jax.workflows.settings import preset
 from tests import parity, support
 from tests.tasks import samples
@@ -102,6 +104,56 @@ def test_every_format_has_about_as_many_tokens_in_an_update(prepared, tmp_path):
         seen.append(run["tokens_seen"] / 12)
     assert 0.9 * 16 * 96 < seen[0] <= 16 * 96
     np.testing.assert_allclose(seen, seen[0], rtol=0.06)
+
+
+@pytest.mark.parametrize(("masking", "repeats"), [("static", True), ("dynamic", False)])
+def test_static_masks_repeat_a_still_models_losses_after_ten_passes(
+    tokenizer_folder, tmp_path, masking, repeats
+):
+    text, run = tmp_path / "text.txt", tmp_path / "run"
+    text.write_text(support.stories(12))  # 31 rows, so each update is one pass.
+    settings = support.SHALLOW | {"data.masking": masking, "optimizer.learning_rate": 0}
+    settings |= {"train.epochs": 12, "train.batch_size": 31}
+    roberta_jax.pretrain("pretrain:tiny", text, run, tokenizer=tokenizer_folder, overrides=settings)
+    losses = support.logged(run, "loss")
+    assert len(losses) == 12 and losses[1:3] != pytest.approx(losses[:2], abs=1e-5)
+    assert (losses[10:] == pytest.approx(losses[:2], abs=1e-5)) == repeats
+
+
+@pytest.mark.acceptance
+def test_runs_with_given_tokenizers_stay_apart_and_can_be_fine_tuned(
+    tokenizers, text_file, tmp_path
+):
+    rows = support.write_json_lines(tmp_path / "rows.jsonl", samples.rows("classes", 40))
+    settings = support.SHALLOW | {"data.format": "segment-pair", "train.steps": 1}
+    for kind in ("byte-bpe", "char-bpe"):
+        folder, run = as_path(tmp_path / kind), tmp_path / "runs" / kind
+        tokenizers[kind].save(folder)
+        roberta_jax.pretrain("pretrain:tiny", text_file, run, tokenizer=folder, overrides=settings)
+    assert json.loads((run / "run.json").read_text())["config"]["tokenizer.kind"] is None
+    found = roberta_jax.report(tmp_path / "runs", tmp_path / "report")["settings"]
+    assert [x["setting"] for x in found] == [
+        f"tokenizer={tmp_path}/{x}-bpe" for x in ("byte", "char")
+    ]
+    one_step = support.EXACT | {"train.steps": 1, "data.max_length": 32}
+    roberta_jax.finetune("classify", rows, run, tmp_path / "tuned", overrides=one_step)
+    assert open_model(tmp_path / "tuned").tokenizer.fingerprint == tokenizers[kind].fingerprint
+    assert support.logged(tmp_path / "tuned", "loss") == pytest.approx([math.log(3)], abs=0.05)
+
+
+@pytest.mark.acceptance
+def test_eda_changes_the_trained_rows_by_its_share(torch_folder, tmp_path, monkeypatch):
+    longer = Lexicon(lambda word: [f"{word} {word} {word}"], set())
+    monkeypatch.setattr("roberta_jax.text.augmentation.english_lexicon", lambda: longer)
+    rows = support.write_json_lines(tmp_path / "rows.jsonl", samples.rows("classes", 32))
+    tokens = []
+    for method, alpha in (("none", None), ("eda", None), ("eda", 0.5)):
+        settings = {"train.epochs": 1, "train.batch_size": 32, "data.max_length": 128}
+        settings |= support.EXACT | {"augment.method": method, "augment.alpha": alpha}
+        run = tmp_path / f"{method}-{alpha}"
+        roberta_jax.finetune("classify", rows, torch_folder, run, dev=rows, overrides=settings)
+        tokens.append(support.logged(run, "tokens_seen")[-1])
+    assert tokens[0] < tokens[1] < tokens[2]
 
 
 def test_the_bert_preset_is_berts_recipe():

@@ -1,6 +1,8 @@
 """The study's arms differ in nothing but what it compares."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -32,6 +34,20 @@ def test_the_control_has_the_augmented_arms_updates_and_no_marks(run):
     schedules = {arm: run._replace(arm=arm).schedule(108) for arm in aeda_study.ARMS}
     assert schedules == {"none": (24, 4), "control": (96, 4), "eda": (96, 4), "aeda": (96, 4)}
     assert not run._replace(arm="control").augmentation.is_on
+
+
+@pytest.mark.acceptance
+def test_the_study_runs_the_bilstm_without_glove_and_an_encoder(run, torch_folder, tmp_path):
+    command = [sys.executable, "-m", "benchmarks.aeda_study", run.data, f"--workdir={tmp_path}/out"]
+    command += ["--models", "bilstm", torch_folder, f"--vectors-from={torch_folder}", "--sets=cr"]
+    command += ["--sizes=120", "--seeds=0", "--arms", "none", "aeda", "--copies=1", "--epochs=20"]
+    printed = subprocess.check_output(command, cwd=support.ROOT, text=True)
+    assert f"word vectors come from {torch_folder}" in printed
+    rows = support.read_json_lines(tmp_path / "out" / "runs.jsonl")
+    assert [(x["model"], x["arm"]) for x in rows] == [
+        (model, arm) for model in ("bilstm", str(torch_folder)) for arm in ("none", "aeda")
+    ]
+    assert min(x["accuracy"] for x in rows[:2]) > 0.9
 
 
 def test_the_cnn_learns_from_a_glove_file(run):

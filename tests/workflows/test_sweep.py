@@ -16,7 +16,7 @@ from roberta_jax.storage import as_path
 from roberta_jax.training.step import Trainer
 from roberta_jax.workflows.finetune import check_finetuning
 from roberta_jax.workflows.pretrain import check_pretraining
-from roberta_jax.workflows.sweep import _Job
+from roberta_jax.workflows.sweep import _Job, _share
 from roberta_jax.workflows.sweep_spec import planned_runs
 from tests import support
 from tests.tasks import samples
@@ -85,6 +85,7 @@ def test_a_finished_sweep_is_skipped_and_gives_median_and_spread(swept, root):
         ({}, {"overrides": {"train.steps": 9}}, "another train.steps"),
         ({}, {"overrides": {"optimizer.learning_rate": 1}}, "sweep itself sets"),
         ({}, {"overrides": {"train.step": 1}}, "Did you mean train.steps"),
+        ({"grid": {"train.epochs": [1]}}, {"overrides": {"train.steps": 9}}, "sweep itself sets"),
         ({}, {"shard": "2/2"}, "I from 0"),
         ({"grid": {"train.bach_size": [1]}}, {}, "Did you mean train.batch_size"),
         ({"grid": {"train.steps": 3}}, {}, "list of values"),
@@ -93,6 +94,12 @@ def test_a_finished_sweep_is_skipped_and_gives_median_and_spread(swept, root):
         ({"then": [FINETUNING | {"data": "absent.csv"}]}, {}, "absent.csv does not exist"),
         (FINETUNING, {}, "give --init"),
         ({"arms": {"a": {}, "b": {"data.masking": "statik"}}}, {}, "choose dynamic or static"),
+        ({"arms": {"a": {}, "b": {"tokenizer.kind": "char_bpe"}}}, {}, "Unknown tokenizer kind"),
+        ({"arms": {"a": {}}, "published": {"b": {"mlm": 4}}}, {}, "`published` has 'b'"),
+        ({"published": {"": 4}}, {}, "scores by task"),
+        ({"published": {"": {"mnli": 0.8}}}, {}, "mnli, which no run trains"),
+        ({"score_with": {"data.format": "full-sentence"}}, {}, "full-sentence'"),
+        ({"score_with": {"optimizer.warmup": 0}}, {}, "optimizer.warmup has no effect"),
         ({"arms": ["a", "b"]}, {}, "`arms` is a dictionary"),
         ({"arms": {"a": None}}, {}, "'a' is a dictionary of settings"),
         ({"data": ["text.txt"]}, {}, "`data` is text"),
@@ -111,8 +118,8 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
     arms = {"wild": {"optimizer.learning_rate": 1e30, "optimizer.warmup": 0}, "calm": {}}
     published = {"calm": {"classify": 0.9}}
     spec = PRETRAINING | {"arms": arms, "then": [FINETUNING], "published": published}
-    assert roberta_jax.sweep(spec, root, tmp_path, shard="1/2")["finished"] == 0
-    assert "2 runs wait for other shards' runs" in caplog.text
+    assert roberta_jax.sweep(spec, root, tmp_path, shard="3/4")["finished"] == 0
+    assert "1 run waits for other shards' runs" in caplog.text
     with pytest.raises(RunError, match="failed: wild/seed-0"):
         roberta_jax.sweep(spec, root, tmp_path)
     record = json.loads((tmp_path / "calm/tune/seed-0-0/run.json").read_text())
@@ -123,6 +130,24 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
         "calm/tune": (False, 0.9),
         "wild": (True, None),
     }
+
+
+@pytest.mark.parametrize(("name", "count"), [("masking", 2), ("format", 2), ("format", 4)])
+def test_shards_share_the_pretraining_evenly_and_do_it_first(name, count):
+    jobs = [_Job(run, as_path("absent"), "data", None, {}, "utf-8") for run in planned_runs(name)]
+    shares = [_share(jobs, index, count) for index in range(count)]
+    each = len(jobs[0].run.stage.arms) // count
+    for share in shares:
+        assert [at for at, job in enumerate(share) if job.config.task == "mlm"] == [*range(each)]
+    assert sorted(x.folder for share in shares for x in share) == sorted(x.folder for x in jobs)
+
+
+def test_pretraining_is_scored_on_the_stages_dev_text(root, tmp_path):
+    (root / "dev.txt").write_text(support.stories(5, seed=1))
+    (row,) = roberta_jax.sweep(PRETRAINING | {"dev": "dev.txt"}, root, tmp_path)["settings"]
+    run = tmp_path / "seed-0"
+    assert row["median"] == roberta_jax.evaluate(run, root / "dev.txt")["perplexity"]
+    assert row["median"] != support.logged(run, "eval_perplexity")[-1]
 
 
 @pytest.mark.acceptance
@@ -170,6 +195,16 @@ def test_every_ready_sweep_has_valid_settings(name):
         (check_pretraining if job.config.task == "mlm" else check_finetuning)(job.config)
         if name == "masking-small" and run.parent:
             assert job.config.train.epochs > STATIC_MASKS
+
+
+def test_the_batch_sweep_is_the_papers_table():
+    jobs = [_Job(x, as_path("absent"), "data", None, {}, "utf-8") for x in planned_runs("batch")]
+    configs = [job.config for job in jobs if not job.parent]
+    assert [(x.train.batch_size, x.train.steps, x.optimizer.learning_rate) for x in configs] == [
+        (256, 1_000_000, 1e-4),
+        (2048, 125_000, 7e-4),
+        (8192, 31_000, 1e-3),
+    ]
 
 
 def test_the_glue_sweep_is_the_papers_grid():
