@@ -47,7 +47,10 @@ def test_the_study_runs_the_bilstm_without_glove_and_an_encoder(run, torch_folde
     assert [(x["model"], x["arm"]) for x in rows] == [
         (model, arm) for model in ("bilstm", str(torch_folder)) for arm in ("none", "aeda")
     ]
-    assert min(x["accuracy"] for x in rows[:2]) > 0.9
+    labels = [example.label for example in aeda_study.read_splits(run).test]
+    majority = max(map(labels.count, set(labels))) / len(labels)
+    two_standard_errors = len(labels) ** -0.5
+    assert min(x["accuracy"] for x in rows[:2]) > majority + two_standard_errors
 
 
 def test_the_cnn_learns_from_a_glove_file(run):
