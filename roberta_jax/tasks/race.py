@@ -211,7 +211,7 @@ class Race(Supervised[Choice]):
         if all(max(y["probabilities"]) - min(y["probabilities"]) < 0.01 for y in predictions):
             logger.warning(
                 "The model scores all options nearly alike. If accuracy stays near chance "
-                f"({chance:.3f}), try more questions or epochs, or another optimizer.learning_rate."
+                f"({chance:.3f}), try more questions or epochs, or turn dropout off."
             )
         return {"accuracy": sum(correct) / len(correct), **by_level, "chance": chance}
 
