@@ -1,4 +1,4 @@
-"""Time and memory of preparing and streaming a corpus made by repeating a text."""
+"""Time and memory of preparing a corpus made by repeating a text."""
 
 import argparse
 import json
@@ -9,21 +9,14 @@ import sys
 import tempfile
 import time
 
-import numpy as np
 import psutil
 
 from roberta_jax.checkpoints.locate import open_tokenizer
-from roberta_jax.corpus.masking import Masker
-from roberta_jax.corpus.order import Order
 from roberta_jax.corpus.prepared import PreparedCorpus
-from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.sources import RawText
-from roberta_jax.corpus.stream import Stream
-from roberta_jax.corpus.tensorflow import import_tensorflow
 from roberta_jax.storage import Path
 
-BATCH_SIZE, LENGTH, STEPS = 8192, 512, 5
 BATCH_LINES = 2000
 
 
@@ -57,25 +50,6 @@ def bare_tokenizer_speed(lines: list[str], tokenizer: str) -> float:
     return statistics.median(rates)
 
 
-def stream(folder: Path) -> dict[str, float]:
-    import_tensorflow()
-    corpus, masker = PreparedCorpus(folder), Masker(open_tokenizer(folder))
-    index = corpus.row_index(RowFormat(), folder)
-    figures = {"index_bytes": index.stat().length}
-    for first in (10, 600_000):
-        started = time.perf_counter()
-        reader = RowReader(corpus, index, RowFormat())
-        rows = Stream([reader], Order([reader.rows], [1], 0), masker, LENGTH, seed=0)
-        steps = range(first, first + STEPS)
-        times = [
-            time.perf_counter() for _ in rows.batches(steps, BATCH_SIZE, np.arange(BATCH_SIZE))
-        ]
-        figures[f"seconds_to_step_{first}"] = times[0] - started
-    return figures | {
-        "stream_tokens_per_second": STEPS * BATCH_SIZE * LENGTH / (times[-1] - started)
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text")
@@ -93,7 +67,8 @@ def main() -> None:
             figures = {"text_bytes": size, **prepare(text, given.tokenizer, out)}
             figures["bare_bytes_per_second"] = bare
             figures["ratio_to_bare"] = size / figures["prepare_seconds"] / bare
-            print(json.dumps({name: round(x, 2) for name, x in (figures | stream(out)).items()}))
+            figures["index_bytes"] = PreparedCorpus(out).row_index(RowFormat(), out).stat().length
+            print(json.dumps({name: round(x, 2) for name, x in figures.items()}))
 
 
 if __name__ == "__main__":

@@ -130,9 +130,14 @@ def check_version(manifest: Any, path: Path, newest: int) -> dict[str, Any]:
     return manifest
 
 
-def read_range(path: Path, start: int, stop: int) -> bytes:
-    """One request, with no read-ahead."""
-    data = fsspec.filesystem("gs" if in_bucket(path) else "file").cat_file(str(path), start, stop)
+def read_range(path: PathLike, start: int, stop: int) -> bytes:
+    """One request, with no read-ahead. No file stays open."""
+    if in_bucket(path):
+        data = fsspec.filesystem("gs").cat_file(str(path), start, stop)
+    else:
+        with open(path, "rb") as file:
+            file.seek(start)
+            data = file.read(stop - start)
     if len(data) != stop - start:
         raise InputError(f"{path} is cut short.")
     return data

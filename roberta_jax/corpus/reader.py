@@ -1,12 +1,20 @@
-"""Fetch rows by number, without loading a whole index or shard."""
+"""Fetch rows by number, without loading a whole index or shard.
 
+A block of neighbouring rows is read at once, and kept while the stream's order still needs it.
+No file stays open or mapped, so a row costs the same however many shards there are.
+"""
+
+import collections
 import functools
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+import operator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roberta_jax.corpus.order import BLOCK_ROWS, LANES
+from roberta_jax.corpus.prefetcher import map_concurrently
 from roberta_jax.corpus.prepared import PreparedCorpus, shard_path
 from roberta_jax.corpus.row_index import IndexSummary
 from roberta_jax.corpus.rows import RowFormat
@@ -14,70 +22,77 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, in_bucket, read_range
 
 CONCURRENT_BUCKET_READS = 64
-# For all corpora together: each mapped file holds a descriptor.
-MAPPED_FILES = 128
+# A lane needs one block at a time. The second is room for those that lanes have just left.
+BLOCKS_PER_LANE = 2
 
 # Ranges of tokens, padded with anything, and the index records that describe them.
 Fetched = tuple[NDArray[np.integer], NDArray[np.void]]
 
 
-def gather(tokens: NDArray[np.unsignedinteger], records: NDArray[np.void], room: int) -> NDArray:
-    return tokens.take(records["start"].astype(np.int64)[:, None] + np.arange(room), mode="clip")
+class Block(NamedTuple):
+    """The stored bytes of each record in a block, and of the tokens that it describes."""
+
+    records: tuple[bytes, ...]
+    texts: tuple[bytes, ...]
 
 
 class RowReader:
-    """Maps local files. From a bucket it reads a block of rows at once, and keeps it while the
-    stream's order still needs it."""
-
     def __init__(self, corpus: PreparedCorpus, index: Path, row_format: RowFormat) -> None:
         self.summary = IndexSummary.read(index)
         self.rows, self.row_format = self.summary.rows, row_format
+        # How many of the stream's lanes read this corpus, which sets how many blocks are kept.
+        self.lanes = LANES
         self._records = self.rows * row_format.records_per_row
         if index.stat().length != self._records * row_format.record_type.itemsize:
             raise InputError(f"{index} is cut short. Delete its folder and it will be rebuilt.")
-        self._corpus, self._index, self._room = corpus, index, row_format.room
-        self._remote = in_bucket(index) or in_bucket(corpus.folder)
-        self._block = functools.lru_cache(2 * LANES * row_format.records_per_row)(self._read_block)
+        self._index, self._token_type = str(index), corpus.token_type
+        self._tokens_path = functools.cache(
+            lambda shard: f"{shard_path(corpus.folder, shard)}.tokens"
+        )
+        self._is_remote = in_bucket(index) or in_bucket(corpus.folder)
+        self._kept: collections.OrderedDict[int, Block] = collections.OrderedDict()
 
     def fetch(self, records: NDArray[np.int64]) -> Fetched:
-        texts = np.empty((len(records), self._room), self._corpus.token_type)
-        if self._remote:
-            found = np.empty(len(records), self.row_format.record_type)
-            wanted = list(dict.fromkeys((records // BLOCK_ROWS).tolist()))
-            with ThreadPoolExecutor(CONCURRENT_BUCKET_READS) as pool:
-                blocks = dict(zip(wanted, pool.map(self._block, wanted), strict=True))
-            for at, number in enumerate(records.tolist()):
-                block, row = divmod(number, BLOCK_ROWS)
-                texts[at], found[at] = (part[row] for part in blocks[block])
-            return texts, found
-        found = _mapped(self._index, self.row_format.record_type, self)[records]
-        for shard in np.unique(found["shard"]).tolist():
-            here = found["shard"] == shard
-            tokens = _mapped(self._tokens_path(shard), self._corpus.token_type, self)
-            texts[here] = gather(tokens, found[here], self._room)
-        return texts, found
+        numbers, offsets = (part.tolist() for part in np.divmod(records, BLOCK_ROWS))
+        blocks, places = self._blocks(numbers), list(zip(numbers, offsets, strict=True))
+        found = b"".join([blocks[number].records[offset] for number, offset in places])
+        texts = [blocks[number].texts[offset] for number, offset in places]
+        # NumPy pads byte strings to one width far faster than it fills an array row by row.
+        padded = np.array(texts, f"S{self.row_format.room * self._token_type.itemsize}")
+        return (
+            padded[:, None].view(self._token_type),
+            np.frombuffer(found, self.row_format.record_type),
+        )
 
-    def _tokens_path(self, shard: int) -> Path:
-        return shard_path(self._corpus.folder, shard).with_suffix(".tokens")
+    def _blocks(self, numbers: list[int]) -> dict[int, Block]:
+        """Read those that are not kept, and forget the ones that were used longest ago."""
+        wanted = dict.fromkeys(numbers)
+        blocks = {number: block for number in wanted if (block := self._kept.pop(number, None))}
+        missing = [number for number in wanted if number not in blocks]
+        if self._is_remote:
+            read = map_concurrently(self._read_block, missing, CONCURRENT_BUCKET_READS)
+        else:
+            read = [self._read_block(number) for number in missing]
+        blocks.update(zip(missing, read, strict=True))
+        self._kept.update(blocks)
+        while len(self._kept) > BLOCKS_PER_LANE * self.lanes * self.row_format.records_per_row:
+            self._kept.popitem(last=False)
+        return blocks
 
-    def _read_block(self, block: int) -> Fetched:
-        first, stop = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, self._records)
-        records = _read_items(self._index, self.row_format.record_type, first, stop)
-        parts = []
-        for shard in np.unique(records["shard"]).tolist():
-            here = records[records["shard"] == shard]
-            start, end = int(here["start"].min()), int((here["start"] + here["length"]).max())
-            tokens = _read_items(self._tokens_path(shard), self._corpus.token_type, start, end)
-            here["start"] -= start
-            parts.append(gather(tokens, here, self._room))
-        return np.concatenate(parts), records
+    def _read_block(self, number: int) -> Block:
+        record_type = self.row_format.record_type
+        size = record_type.itemsize
+        first, stop = number * BLOCK_ROWS, min((number + 1) * BLOCK_ROWS, self._records)
+        stored = read_range(self._index, first * size, stop * size)
+        records = np.frombuffer(stored, record_type).tolist()
+        texts: list[bytes] = []
+        for shard, in_shard in itertools.groupby(records, operator.itemgetter(0)):
+            texts += self._read_texts(shard, [(start, start + n) for _, start, n, *_ in in_shard])
+        return Block(tuple(stored[at : at + size] for at in range(0, len(stored), size)), (*texts,))
 
-
-@functools.lru_cache(MAPPED_FILES)
-def _mapped(path: Path, dtype: np.dtype, reader: RowReader) -> NDArray:
-    """Keyed by reader too, because a later run may find other content at the same path."""
-    return np.asarray(np.memmap(str(path), dtype, "r"))
-
-
-def _read_items(path: Path, dtype: np.dtype, first: int, stop: int) -> NDArray:
-    return np.frombuffer(read_range(path, first * dtype.itemsize, stop * dtype.itemsize), dtype)
+    def _read_texts(self, shard: int, ranges: list[tuple[int, int]]) -> list[bytes]:
+        """One read covers all the ranges of tokens."""
+        starts, ends = zip(*ranges, strict=True)
+        size, first = self._token_type.itemsize, min(starts)
+        stored = read_range(self._tokens_path(shard), first * size, max(ends) * size)
+        return [stored[(start - first) * size : (end - first) * size] for start, end in ranges]

@@ -1,23 +1,19 @@
 """The pretraining stream: step number -> row numbers -> text -> masked rows, through tf.data."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from roberta_jax.corpus.masking import Masker
+from roberta_jax.corpus.masking import TOKENS_MASKED_AT_ONCE, Fields, Masker
 from roberta_jax.corpus.order import Numbers, Order
+from roberta_jax.corpus.pipeline import masked_batches
 from roberta_jax.corpus.reader import RowReader
-from roberta_jax.corpus.tensorflow import import_tensorflow
-from roberta_jax.corpus.unmasked import Fields, masked_rows, unmasked_rows
-from roberta_jax.errors import RunError
+from roberta_jax.corpus.unmasked import unmasked_rows
 from roberta_jax.text.shuffling import random_bits
 
 # Static masking stands for the paper's ten masked copies of the corpus.
 STATIC_MASKS = 10
-# tf.data's cost is per element, so one element carries several small batches.
-TOKENS_PER_ELEMENT = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,46 +25,33 @@ class Stream:
     seed: int
     static_masks: bool = False
 
+    def __post_init__(self) -> None:
+        for reader, lanes in zip(self.readers, self.order.lanes.tolist(), strict=True):
+            reader.lanes = lanes
+
     def rows(self, positions: Numbers) -> Fields:
         """The masked rows at these positions of the stream."""
-        return masked_rows(self._read(positions), self.masker)
+        return self.masker.mask_rows(self._read(positions))
 
-    def batches(self, steps: range, batch_size: int, local_rows: Numbers) -> Iterator[Fields]:
-        """Yield the rows `local_rows` of each step's global batch."""
-        tf = import_tensorflow()
-        unmasked = self._read(np.empty(0, np.int64))
-        layout = masked_rows(unmasked, self.masker)
+    def batches(
+        self, steps: range, batch_size: int, local_rows: Numbers
+    ) -> Generator[Fields, None, None]:
+        """Yield the rows `local_rows` of each step's global batch. Closing it stops all work."""
+        if not len(local_rows):  # This host has only filler rows.
+            nothing = self.rows(local_rows)
+            yield from (nothing for _ in steps)
+            return
+        # A read has a fixed cost, so small batches share one.
+        steps_per_read = max(1, TOKENS_MASKED_AT_ONCE // (batch_size * self.max_length))
 
-        def read(steps: Numbers) -> list[NDArray]:
-            return [*self._read((steps[:, None] * batch_size + local_rows).ravel()).values()]
+        def read(first_step: int) -> Fields:
+            group = np.arange(first_step, min(first_step + steps_per_read, steps.stop))
+            return self._read((group[:, None] * batch_size + local_rows).ravel())
 
-        def mask(*fields: NDArray) -> list[NDArray]:
-            return [*masked_rows(dict(zip(unmasked, fields, strict=True)), self.masker).values()]
-
-        def stage(function: Callable, results: Fields) -> Callable:
-            types = [tf.as_dtype(field.dtype) for field in results.values()]
-            # Converting takes time, and leaves files behind when a run is killed.
-            return tf.autograph.experimental.do_not_convert(
-                lambda *parts: tuple(tf.numpy_function(function, parts, types))
-            )
-
-        group = max(1, TOKENS_PER_ELEMENT // (batch_size * self.max_length))
-        dataset = (
-            tf.data.Dataset.range(steps.start, steps.stop)
-            .batch(group)
-            .map(stage(read, unmasked))
-            .prefetch(1)
-            .map(stage(mask, layout), 2)
-            .prefetch(1)
+        layout = self._read(np.empty(0, np.int64))
+        yield from masked_batches(
+            read, steps[::steps_per_read], layout, self.masker, len(local_rows)
         )
-        try:
-            for first, fields in zip(steps[::group], dataset.as_numpy_iterator(), strict=True):
-                count = min(group, steps.stop - first)
-                for parts in zip(*(np.split(field, count) for field in fields), strict=True):
-                    yield dict(zip(layout, parts, strict=True))
-        except tf.errors.OpError as error:
-            cause = error.message.partition("Traceback")[0].rpartition("}}")[2].strip()
-            raise RunError(f"Reading the corpus failed: {cause}") from None
 
     def _read(self, positions: Numbers) -> Fields:
         picks = self.order.pick(positions)

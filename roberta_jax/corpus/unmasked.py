@@ -1,17 +1,15 @@
-"""From row numbers to the rows' text in any format, and from there to a masked batch."""
+"""From row numbers to the rows' text in any format."""
 
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from roberta_jax.corpus.masking import Masker
+from roberta_jax.corpus.masking import Fields
 from roberta_jax.corpus.order import BLOCK_ROWS, Numbers
 from roberta_jax.corpus.pairs import draw_pairs
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.text.shuffling import random_below
-
-Fields = dict[str, NDArray]
 
 
 class IndexedRows(Protocol):
@@ -35,9 +33,3 @@ def unmasked_rows(
         texts, records = source.fetch(numbers)
         fields = {"texts": texts.astype(np.int32), "lengths": records["length"].astype(np.int64)}
     return fields | {"keys": keys}
-
-
-def masked_rows(unmasked: Fields, masker: Masker) -> Fields:
-    labels = dict(unmasked)
-    texts, lengths, keys = (labels.pop(name) for name in ("texts", "lengths", "keys"))
-    return masker((texts, lengths), keys) | labels

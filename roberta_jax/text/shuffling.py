@@ -6,17 +6,36 @@ Resumed runs depend on these exact functions, so they belong to the stored forma
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# SplitMix64's constants. A round has a shift and a multiplier.
+INCREMENT = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+LAST_SHIFT = 31
+_LOW_64_BITS = 2**64 - 1
 _FEISTEL_ROUNDS = 6
 
 
-def random_bits(*keys: ArrayLike) -> NDArray[np.uint64]:
-    """Hash non-negative integer arrays, broadcast together, with SplitMix64's mixer."""
-    bits = np.zeros(1, np.uint64)
+def random_bits(*keys: ArrayLike, after: int = 0) -> NDArray[np.uint64]:
+    """Hash non-negative integer arrays, broadcast together, with SplitMix64's mixer.
+
+    To go on from earlier keys without hashing them again, give their result as `after`.
+    """
+    bits = np.array([after], np.uint64)
     for key in keys:
-        bits = (bits ^ np.asarray(key).astype(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> 31
+        bits = (bits ^ np.asarray(key).astype(np.uint64)) + np.uint64(INCREMENT)
+        for shift, multiplier in MIXING_ROUNDS:
+            bits = (bits ^ (bits >> shift)) * np.uint64(multiplier)
+        bits ^= bits >> LAST_SHIFT
+    return bits
+
+
+def random_int(*keys: int, after: int = 0) -> int:
+    """`random_bits` of single numbers, at a tenth of NumPy's cost."""
+    bits = after
+    for key in keys:
+        bits = ((bits ^ int(key)) + INCREMENT) & _LOW_64_BITS
+        for shift, multiplier in MIXING_ROUNDS:
+            bits = ((bits ^ (bits >> shift)) * multiplier) & _LOW_64_BITS
+        bits ^= bits >> LAST_SHIFT
     return bits
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from roberta_jax import InputError
+from roberta_jax.corpus.made_up import made_up_tokenizer
 from roberta_jax.corpus.masking import Masker
 from roberta_jax.corpus.order import Order
 from roberta_jax.corpus.prepared import PreparedCorpus, shard_path
@@ -15,13 +16,14 @@ from roberta_jax.storage import as_path
 from tests.buckets.test_corpus import describe
 
 FIRST_ID, LENGTH, EOS = 10, 48, 2
+MASKER = Masker(made_up_tokenizer(2**14))
 
 
 class NumberedText:
     """Each token's id is its own place in the corpus, so a row shows where its text came from."""
 
-    def __init__(self, folder, documents, tokenizer):
-        self.folder, self.tokenizer = folder, tokenizer
+    def __init__(self, folder, documents):
+        self.folder = folder
         lengths = np.concatenate(documents)
         rng = random.Random(0)
         gaps = [[rng.randrange(2) for _ in x[1:]] + [Gap.DOCUMENT] for x in documents]
@@ -39,18 +41,14 @@ class NumberedText:
     def stream(self, name, **settings):
         corpus, row_format = PreparedCorpus(as_path(self.folder)), RowFormat(name, LENGTH)
         reader = RowReader(corpus, corpus.row_index(row_format, corpus.folder), row_format)
-        masker = Masker(self.tokenizer)
-        object.__setattr__(masker, "_is_ordinary", np.arange(2**16) >= FIRST_ID)
-        return Stream([reader], Order([reader.rows], [1], 0), masker, LENGTH, 0, **settings)
+        return Stream([reader], Order([reader.rows], [1], 0), MASKER, LENGTH, 0, **settings)
 
 
 @pytest.fixture
-def text(tmp_path, tokenizer):
+def text(tmp_path):
     rng = random.Random(0)
     sizes = [rng.choice([1, 2, 3, 30]) for _ in range(120)]
-    return NumberedText(
-        tmp_path, [[rng.randint(2, 15) for _ in range(n)] for n in sizes], tokenizer
-    )
+    return NumberedText(tmp_path, [[rng.randint(2, 15) for _ in range(n)] for n in sizes])
 
 
 def rows(stream, epochs):
@@ -110,8 +108,8 @@ def test_only_lone_sentences_are_left_out_and_they_are_counted(text, name):
     assert missing == lone and stream.readers[0].summary.skipped_documents == len(lone) > 0
 
 
-def test_a_sentence_longer_than_a_row_is_divided(tmp_path, tokenizer):
-    text = NumberedText(tmp_path, [[200], [3, 150, 3]], tokenizer)
+def test_a_sentence_longer_than_a_row_is_divided(tmp_path):
+    text = NumberedText(tmp_path, [[200], [3, 150, 3]])
     seen = {x for a, b, _, _ in segments(text.stream("segment-pair"), 20) for x in a + b}
     assert seen == set(text.document_of)
 
@@ -130,6 +128,6 @@ def test_hosts_together_see_the_one_host_batch_of_pairs(text):
         assert (np.concatenate([host[name] for host in hosts]) == whole).all()
 
 
-def test_one_document_cannot_give_a_random_pair(tmp_path, tokenizer):
+def test_one_document_cannot_give_a_random_pair(tmp_path):
     with pytest.raises(InputError, match="needs two documents"):
-        NumberedText(tmp_path, [[5] * 40, [5]], tokenizer).stream("sentence-pair")
+        NumberedText(tmp_path, [[5] * 40, [5]]).stream("sentence-pair")
