@@ -1,6 +1,7 @@
 """A supervised task and its data, as the trainer sees them."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import heapq
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from roberta_jax.corpus.prefetcher import Prefetcher
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.spec import Architecture
 from roberta_jax.tasks.layouts import Layouts, sizes_of
@@ -29,6 +31,7 @@ logger = logging.getLogger(__name__)
 SAMPLE_BATCHES, SAMPLE_EXAMPLES = 64, 8192
 # Scoring holds every prediction, which would take memory for examples times classes.
 KEPT_CLASSES = 100
+BATCHES_AHEAD = 4
 
 
 class Extent(NamedTuple):
@@ -144,11 +147,15 @@ class Finetuning:
         return training_flops_per_token(architecture, np.average(lengths, weights=lengths), 0)
 
     def batches(self, steps: range) -> Generator[Batch, None, None]:
+        """Made while the devices train, on a thread from which the tokenizer uses every core."""
+        with contextlib.closing(Prefetcher(map(self.batch, steps), BATCHES_AHEAD)) as batches:
+            yield from batches
+
+    def batch(self, step: int) -> Batch:
         """Every host lays out the whole batch, then keeps its own rows."""
-        for step in steps:
-            batch = self.layouts.arrange(self.training_set.encoded(step), self.objective.fields)
-            rows = self.devices.local_rows(batch["input_ids"].shape[1])
-            yield {name: array[:, rows] for name, array in batch.items()}
+        batch = self.layouts.arrange(self.training_set.encoded(step), self.objective.fields)
+        rows = self.devices.local_rows(batch["input_ids"].shape[1])
+        return {name: array[:, rows] for name, array in batch.items()}
 
     def evaluate(self, parameters: Parameters) -> dict[str, Any]:
         scores, self.latest_predictions = score_examples(

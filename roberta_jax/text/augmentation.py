@@ -9,7 +9,7 @@ import numpy as np
 
 from roberta_jax.errors import InputError
 from roberta_jax.text.eda import Edits
-from roberta_jax.text.shuffling import random_bits
+from roberta_jax.text.shuffling import random_bits, random_int
 from roberta_jax.text.wordnet import english_lexicon
 
 logger = logging.getLogger(__name__)
@@ -26,13 +26,13 @@ MAX_CHARACTERS_PER_WORD = 12
 def aeda(text: str, key: int) -> str:
     """For n words, insert 1 to floor(0.3 n) + 1 marks, as the authors' code does."""
     starts = [word.start() for word in _WORD.finditer(text)]
-    seed, words = np.uint64(key), np.arange(len(starts))
-    count = 1 + int(random_bits(seed, _COUNT)[0]) % (3 * len(starts) // 10 + 1)
-    chosen = np.sort(np.argsort(random_bits(seed, _PLACE, words))[:count]).tolist()
-    marks = (random_bits(seed, _MARK, words) % len(MARKS)).tolist()
+    count = 1 + random_int(key, _COUNT) % (3 * len(starts) // 10 + 1)
+    ranks = random_bits(np.arange(len(starts)), after=random_int(key, _PLACE))
+    marks = random_int(key, _MARK)
     parts, done = [], 0
-    for word in chosen:
-        parts += [text[done : starts[word]], MARKS[marks[word]], " "]
+    for word in sorted(ranks.argsort()[:count].tolist()):
+        mark = MARKS[random_int(word, after=marks) % len(MARKS)]
+        parts += [text[done : starts[word]], mark, " "]
         done = starts[word]
     return "".join(parts) + text[done:]
 
@@ -70,7 +70,7 @@ class Augmentation:
         variant = copy if self.copies else epoch
 
         def rewritten(text: str, field: int) -> str:
-            key = int(random_bits(self.seed, row, variant, field)[0])
+            key = random_int(self.seed, row, variant, field)
             if self.method == "aeda":
                 return aeda(text, key)
             return Edits(key, self.alpha or EDA_ALPHA, english_lexicon()).any_one(text)

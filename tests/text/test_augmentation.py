@@ -8,7 +8,7 @@ from scipy import stats
 
 import roberta_jax
 from roberta_jax.text.augmentation import Augmentation, aeda
-from roberta_jax.text.shuffling import permute
+from roberta_jax.text.shuffling import permute, random_bits, random_int
 from tests.support import WHO, read_json_lines, write_json_lines
 
 
@@ -55,6 +55,25 @@ def test_fresh_marks_change_by_epoch_and_copies_do_not():
     assert len({fixed.rewrite(5, 1, epoch)(text, 0) for epoch in range(4)}) == 1
     assert fixed.rewrite(5, 2)(text, 0) != fixed.rewrite(5, 1)(text, 0)
     assert fixed.rewrite(5, 0) is None
+
+
+def test_the_marks_are_those_of_the_first_release():
+    text = "The baker carried a lantern to the old mill before dawn on Thursday"
+    rewrites = [Augmentation("aeda", seed=7).rewrite(row, 0, epoch=row) for row in range(3)]
+    assert [rewrite(text, row % 2) for row, rewrite in enumerate(rewrites)] == [
+        "The baker carried ? a : lantern to the old mill , before dawn on Thursday",
+        "The baker carried a ? lantern to the old mill before dawn on Thursday",
+        "The baker carried a lantern to the old mill , before dawn ? on Thursday",
+    ]
+
+
+def test_single_numbers_hash_as_arrays_do():
+    keys = np.random.default_rng(0).integers(0, 2**64, (3, 200), np.uint64)
+    expected = random_bits(*keys).tolist()
+    assert [random_int(*column) for column in keys.T] == expected
+    assert [random_int(c, after=random_int(a, b)) for a, b, c in keys.T] == expected
+    assert [random_bits(c, after=random_int(a, b))[0] for a, b, c in keys.T] == expected
+    assert random_int(0) == 0xE220A8397B1DCDAF  # SplitMix64's first output for the seed 0.
 
 
 def test_augment_keeps_the_format_and_other_columns(tmp_path):
