@@ -44,6 +44,7 @@ setup(
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # For drivers before 580, and GPUs before Turing.
         "eda": ["nltk>=3.10.4"],
         "tpu": ["jax[tpu]"],
         "dev": [

@@ -15,9 +15,11 @@ def tune_for_cpu() -> None:
     """Call it before JAX starts its devices. An accelerator's host is left as it is."""
     import jax
 
-    # JAX sets this itself where it sees a TPU; a GPU needs a plug-in.
+    from roberta_jax.training.accelerators import has_tpu
+
     chosen = jax.config.values["jax_platforms"]
-    if chosen == "cpu" or not (chosen or importlib.util.find_spec("jax_plugins")):
+    # A GPU needs a plug-in.
+    if chosen == "cpu" or not (chosen or has_tpu() or importlib.util.find_spec("jax_plugins")):
         keep_freed_memory()
         # Steps that overlap would each take scratch memory of their own.
         jax.config.update("jax_cpu_enable_async_dispatch", False)

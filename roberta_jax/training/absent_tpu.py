@@ -8,6 +8,7 @@ import jax
 from jax.experimental import topologies
 
 from roberta_jax.errors import InputError
+from roberta_jax.training.accelerators import has_tpu
 
 # libtpu otherwise asks the cloud's metadata service what machine this is.
 _STAND_ALONE = {
@@ -21,13 +22,14 @@ _STAND_ALONE = {
 
 
 def _stand_alone() -> None:
+    if has_tpu():  # Its runtime would take itself for the only host of a made-up slice.
+        return
     for name, value in _STAND_ALONE.items():
         os.environ.setdefault(name, value)
 
 
 def quieten_unused_libtpu() -> None:
-    """JAX tries it even without a TPU, and it then complains. Where JAX sees a TPU, or the user
-    has chosen, `jax_platforms` is set."""
+    """Unless the user has chosen a platform, JAX tries it even without a TPU, and it complains."""
     if not jax.config.values["jax_platforms"] and importlib.util.find_spec("libtpu"):
         _stand_alone()
 

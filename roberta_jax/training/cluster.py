@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 
 from roberta_jax import progress
 from roberta_jax.errors import InputError, Preempted, RunError
+from roberta_jax.training.accelerators import find_devices
 from roberta_jax.training.cluster_environment import LAUNCHER_VARIABLE, VARIABLES, cluster_settings
 from roberta_jax.training.hardware import is_out_of_memory
 from roberta_jax.training.signals import take_sigterm
@@ -40,7 +41,7 @@ def join_cluster() -> None:
     jax.config.update("jax_enable_preemption_service", False)
     with _watched("every process to join the cluster"):
         jax.distributed.initialize(**settings, initialization_timeout=wait_seconds() + 30)
-        jax.devices()
+        find_devices()
 
 
 def _refuse_to_work_alone() -> None:
@@ -48,7 +49,8 @@ def _refuse_to_work_alone() -> None:
     advice = f"Use `roberta-jax launch`, or set {', '.join(VARIABLES)} in each process"
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         raise InputError(f"This is one of several tasks in a Slurm step. {advice}.")
-    if "," in os.environ.get("TPU_WORKER_HOSTNAMES", "") or jax.process_count() > 1:
+    is_listed = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    if is_listed or any(device.process_index for device in find_devices()):
         raise InputError(
             f"This is one of several hosts of a TPU slice. {advice}, or {LAUNCHER_VARIABLE}=tpu."
         )
@@ -166,3 +168,14 @@ def _broadcast(message: Any) -> Any:
     )
     padded = np.frombuffer(content.ljust(size)[:size], np.uint8)
     return json.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
+
+
+def from_every_host(value: Any, what: str) -> list[Any]:
+    """Each process's value, as JSON, in the order of the processes."""
+    content = json.dumps(value).encode()
+    if jax.process_count() == 1:
+        return [json.loads(content)]
+    with waiting_for(f"every process to report {what}"):
+        longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
+        padded = np.frombuffer(content.ljust(2 ** (longest + 255).bit_length()), np.uint8)
+        return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from roberta_jax.errors import InputError
 from roberta_jax.model.axes import BATCH, DATA, FSDP, TENSOR
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.training.accelerators import find_devices
+from roberta_jax.training.topology import lay_out
 from roberta_jax.wording import counted
 
 # Arrays that all begin with the same axis of rows. A row of zeros counts for nothing.
@@ -41,15 +43,14 @@ class Devices:
         cls, fsdp: int = 1, tensor: int = 1, devices: Sequence[Any] | None = None
     ) -> "Devices":
         """The data axis takes whatever the other two leave."""
-        devices = devices or jax.devices()
+        devices = devices or find_devices()
         if len(devices) % (fsdp * tensor):
             raise InputError(
                 f"mesh.fsdp x mesh.tensor is {fsdp} x {tensor}, which does not divide the "
                 f"{counted(len(devices), 'device')}."
             )
         shape = (len(devices) // (fsdp * tensor), fsdp, tensor)
-        names = (DATA, FSDP, TENSOR)
-        return cls(jax.make_mesh(shape, names, (AxisType.Auto,) * 3, devices=devices))
+        return cls(Mesh(lay_out(devices, shape), (DATA, FSDP, TENSOR), (AxisType.Auto,) * 3))
 
     @property
     def first(self) -> Any:
