@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import roberta_jax
-from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
+from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.model.products import matmul
 from roberta_jax.model.spec import Head
@@ -20,7 +20,6 @@ from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.sharding import Batch
 from roberta_jax.training.step import Trainer
-from roberta_jax.workflows.plan import planned_architecture
 from roberta_jax.workflows.pretrain import new_architecture
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import resolve_config
@@ -68,7 +67,7 @@ def pretrain(given: argparse.Namespace) -> Work:
 def finetune(given: argparse.Namespace) -> Work:
     """Leaves the timed batches' token ids for the peer."""
     config = resolve_config(given.task, {"train.precision": given.precision})
-    architecture = planned_architecture(config, init=None)
+    architecture = new_architecture(base_config(given), VOCAB_SIZE)
     task = make_task(config, open_tokenizer(given.tokenizer))
     examples = task.read(given.data, "train", "utf-8")
     task = task.fitted_to(examples, examples)

@@ -12,8 +12,7 @@ import torch
 import torch._inductor.config
 import transformers
 
-from benchmarks.work import VOCAB_SIZE, Work, pretraining_config, random_rows
-from roberta_jax.workflows.settings import preset
+from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
 
 # The same kind as our side has; PyTorch fails if it lacks that.
 DEVICE = os.environ.get("PEER_DEVICE", "cpu")
@@ -38,8 +37,8 @@ def roberta_config(sizes: Any, **settings: Any) -> transformers.RobertaConfig:
     )
 
 
-def base_classifier() -> transformers.PreTrainedModel:
-    config = roberta_config(preset("pretrain:base").model)
+def base_classifier(given: argparse.Namespace) -> transformers.PreTrainedModel:
+    config = roberta_config(base_config(given).model)
     return transformers.RobertaForSequenceClassification(config)
 
 
@@ -53,16 +52,26 @@ def peak_device_bytes() -> int | None:
     return torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
 
 
+def in_form(model: Any, side: str, dynamic: bool) -> Any:
+    if side.endswith("by-layer"):
+        encoder = model.roberta.encoder
+        for layer in encoder.layer:
+            layer.compile(dynamic=dynamic)
+        # What comes before and after the loop over the layers is still compiled.
+        encoder.forward = torch.compiler.disable(encoder.forward)
+    return torch.compile(model, dynamic=dynamic, disable=not side.startswith("compiled"))
+
+
 def updates(
-    model: Any, precision: str, compiled: bool, dynamic: bool
+    model: Any, given: argparse.Namespace, dynamic: bool
 ) -> Callable[[Iterable[Inputs]], float]:
     model = model.to(DEVICE).train()
     adamw = torch.optim.AdamW(model.parameters(), 1e-6, (0.9, 0.98), 1e-6, 0.01, fused=True)
-    forward = torch.compile(model, dynamic=dynamic, disable=not compiled)
+    forward = in_form(model, given.side, dynamic)
 
     def update(batches: Iterable[Inputs]) -> float:
         for batch in batches:
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=given.precision == "bfloat16"):
                 loss = forward(**on_device(batch)).loss
             loss.backward()
             adamw.step()
@@ -72,14 +81,14 @@ def updates(
     return update
 
 
-def pretrain(given: argparse.Namespace, compiled: bool) -> Work:
+def pretrain(given: argparse.Namespace) -> Work:
     config = pretraining_config(given)
     rows = random_rows(config)
     labels = np.full(rows["input_ids"].shape, -100)
     np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
     batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
     model = transformers.RobertaForMaskedLM(roberta_config(config.model))
-    update = updates(model, given.precision, compiled, dynamic=False)
+    update = updates(model, given, dynamic=False)
     return Work(
         lambda: update([batch] * 2),
         lambda: update([batch] * given.steps),
@@ -93,11 +102,11 @@ def padded(sequences: list[list[int]]) -> Inputs:
     return {"input_ids": ids, "attention_mask": (ids != PAD).long()}
 
 
-def finetune(given: argparse.Namespace, compiled: bool) -> Work:
+def finetune(given: argparse.Namespace) -> Work:
     ids = json.loads(pathlib.Path(given.scratch, "batches.json").read_text())
     batches = [padded(batch) | {"labels": torch.arange(len(batch)) % 2} for batch in ids]
     by_length = sorted(batches, key=lambda batch: batch["input_ids"].shape[1])
-    update = updates(base_classifier(), given.precision, compiled, dynamic=True)
+    update = updates(base_classifier(given), given, dynamic=True)
     return Work(
         lambda: update([by_length[-1], by_length[0], by_length[len(ids) // 2]]),
         lambda: update(batches),
@@ -106,12 +115,12 @@ def finetune(given: argparse.Namespace, compiled: bool) -> Work:
     )
 
 
-def predict(given: argparse.Namespace, compiled: bool) -> Work:
+def predict(given: argparse.Namespace) -> Work:
     texts = json.loads(pathlib.Path(given.scratch, "texts.json").read_text())
     tokenizer = transformers.AutoTokenizer.from_pretrained(given.tokenizer)
-    model = base_classifier().to(DEVICE, getattr(torch, given.precision)).eval()
+    model = base_classifier(given).to(DEVICE, getattr(torch, given.precision)).eval()
     torch._inductor.config.freezing = True  # Lets the compiler pack the weights once.
-    forward = torch.compile(model, dynamic=True, disable=not compiled)
+    forward = in_form(model, given.side, dynamic=True)
 
     def encode() -> list[list[int]]:
         columns = map(list, zip(*texts, strict=True))
@@ -136,5 +145,5 @@ def predict(given: argparse.Namespace, compiled: bool) -> Work:
 def save_classifier(given: argparse.Namespace) -> None:
     """A random one, for our side to load."""
     folder = f"{given.scratch}/model"
-    base_classifier().save_pretrained(folder)
+    base_classifier(given).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(given.tokenizer).save_pretrained(folder)

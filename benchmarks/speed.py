@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.cli import cpu_memory, process
@@ -21,13 +22,21 @@ from roberta_jax.workflows.settings import PRECISIONS
 OURS = "roberta_jax"
 # The command line tunes its allocator, so the peer runs with and without that.
 PEERS = ("eager", "eager-tuned", "compiled", "compiled-tuned")
+# Compiles one layer for all twelve, which takes a fraction of the time.
+QUICK_PEER = "compiled-by-layer"
 Figures = dict[str, Any]
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--rounds", type=int, default=3)
-    common.add_argument("--peers", nargs="*", choices=PEERS, help="default: all; on a TPU none")
+    common.add_argument(
+        "--peers",
+        nargs="*",
+        choices=(*PEERS, QUICK_PEER),
+        help="default: the first four; on a TPU none",
+    )
+    common.add_argument("--layers", type=int, help="fewer than the model has, for a rehearsal")
     common.add_argument(
         "--precision", choices=PRECISIONS, default="auto", help="auto: bfloat16 where it is fast"
     )
@@ -48,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         case.add_argument("data", help="the task's folder")
         case.add_argument("--task", default=task)
         case.add_argument("--tokenizer", default="FacebookAI/roberta-base")
-    return parser.parse_args()
+    return parser.parse_args(words)
 
 
 def describe_machine(given: argparse.Namespace) -> Figures:
@@ -77,7 +86,7 @@ def measure(given: argparse.Namespace) -> Figures:
     else:
         from benchmarks import peer
 
-        work = getattr(peer, given.case)(given, given.side.startswith("compiled"))
+        work = getattr(peer, given.case)(given)
     started = time.perf_counter()
     work.warm_up()
     warmed = time.perf_counter()
@@ -96,7 +105,7 @@ def run_side(given: argparse.Namespace) -> Figures:
     process.set_up_process()
     if given.side.endswith("-tuned"):
         cpu_memory.keep_freed_memory()
-    if given.side not in PEERS:
+    if given.side in (OURS, "machine"):
         cpu_memory.tune_for_cpu()
         process.set_up_jax()
     return describe_machine(given) if given.side == "machine" else measure(given)
@@ -147,7 +156,7 @@ def compare(given: argparse.Namespace, scratch: str) -> Figures:
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments()
+    arguments = parse_arguments(sys.argv[1:])
     if arguments.side:
         print(json.dumps(run_side(arguments)))
     else:

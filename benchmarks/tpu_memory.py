@@ -4,7 +4,7 @@ import argparse
 
 from roberta_jax.training.absent_tpu import topology_devices
 from roberta_jax.training.hardware import GIB, memory_bytes
-from roberta_jax.workflows.plan import PlannedStep, planned_architecture
+from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
 from roberta_jax.workflows.settings import resolve_config
 
 PODS = ("v4:4x4x4", "v5e:16x16", "v6e:16x16")

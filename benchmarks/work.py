@@ -26,7 +26,17 @@ class Work:
 
 def pretraining_config(given: argparse.Namespace) -> ConfigDict:
     settings = {"train.batch_size": given.rows, "data.max_length": given.length}
-    return resolve_config(given.preset, settings | {"train.precision": given.precision})
+    return resolve_config(given.preset, settings | _common_settings(given))
+
+
+def base_config(given: argparse.Namespace) -> ConfigDict:
+    """For the size of the model that is fine-tuned or predicts."""
+    return resolve_config("pretrain:base", _common_settings(given))
+
+
+def _common_settings(given: argparse.Namespace) -> dict[str, Any]:
+    layers = {"model.layers": given.layers} if given.layers else {}
+    return {"train.precision": given.precision, **layers}
 
 
 def random_rows(config: ConfigDict) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
 # None turns dropout off.
 DropoutKey = PRNGKeyArray | None
@@ -20,8 +20,22 @@ def dropout(
 ) -> Float[Array, "batch *rest"]:
     if key is None or rate == 0:
         return values
-    # A seed per row, because a pod's whole batch has more elements than 32 bits can count.
-    return _drop(values, jax.random.bits(key, (2, len(values), 1), jnp.uint32), rate)
+    return _drop(values, row_seeds(key, len(values)), rate)
+
+
+def row_seeds(key: PRNGKeyArray, rows: int) -> UInt32[Array, "2 batch 1"]:
+    """An offset and a salt for each row: a pod's batch has more elements than 32 bits can count."""
+    return jax.random.bits(key, (2, rows, 1), jnp.uint32)
+
+
+def is_kept(
+    counter: UInt32[Array, "*shape"], salt: UInt32[Array, "..."], rate: float
+) -> Bool[Array, "*shape"]:
+    """`counter` is an element's place in its row, plus the row's offset."""
+    bits = (counter ^ (counter >> 16)) * jnp.uint32(0x85EBCA6B) ^ salt
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x9E3779B1)
+    return bits >= jnp.uint32(rate * 2**32)
 
 
 # The backward pass hashes again, which costs less than storing the mask.
@@ -31,8 +45,4 @@ def _drop(
 ) -> Float[Array, "batch *rest"]:
     offset, salt = seeds.reshape(2, -1, *[1] * (values.ndim - 1))
     counter = jnp.arange(math.prod(values.shape[1:]), dtype=jnp.uint32).reshape(values.shape[1:])
-    bits = counter + offset
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) ^ salt
-    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x9E3779B1)
-    return jnp.where(bits >= jnp.uint32(rate * 2**32), values * (1 / (1 - rate)), 0)
+    return jnp.where(is_kept(counter + offset, salt, rate), values * (1 / (1 - rate)), 0)

@@ -7,7 +7,7 @@ from typing import Literal
 FIRST_POSITION = 2
 
 HeadKind = Literal["mlm", "classification", "regression", "choice", "span"]
-AttentionBackend = Literal["reference", "cudnn", "splash"]
+AttentionBackend = Literal["reference", "cudnn", "splash", "pallas"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Architecture:
     @property
     def max_length(self) -> int:
         return self.positions - FIRST_POSITION
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.heads
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +50,5 @@ class Compute:
     # Unrolled layers run faster and take longer to compile.
     unroll: bool = True
     attention: AttentionBackend = "reference"
+    # Runs a TPU kernel in Pallas's interpreter, which any device can do.
+    interpret: bool = False

@@ -30,6 +30,8 @@ PEAK_TERAFLOPS = {
     "H200 NVL": 835,
     "H200": 989,
 }
+# The compute capability from which NVIDIA's GPUs have bfloat16.
+AMPERE = 8
 # Larger micro-batches than these are no faster.
 CPU_TOKENS, ACCELERATOR_TOKENS = 2048, 32768
 CPU_ACTIVATION_BYTES = 4 * GIB
@@ -39,11 +41,23 @@ BYTES_PER_PARAMETER = 22
 
 def has_fast_bfloat16(device: Any) -> bool:
     if device.platform == "gpu":
-        return float(getattr(device, "compute_capability", 0)) >= 8
+        return _cuda_capability(device) >= AMPERE
     if device.platform == "cpu":
         description = pathlib.Path("/proc/cpuinfo")
         return description.exists() and "avx512_bf16" in description.read_text()
     return True
+
+
+def runs_fused_kernels(device: Any) -> bool:
+    if device.platform == "tpu":
+        return not device.device_kind.startswith(("TPU v2", "TPU v3"))
+    return device.platform == "gpu" and _cuda_capability(device) >= AMPERE
+
+
+def _cuda_capability(device: Any) -> float:
+    """0 for another maker's GPU, which has a name here, such as gfx90a."""
+    capability = str(getattr(device, "compute_capability", 0))
+    return float(capability) if capability[0].isdigit() else 0
 
 
 def training_compiler_options(device: Any) -> dict[str, str]:
@@ -74,7 +88,10 @@ def is_out_of_memory(error: Exception) -> bool:
 def tokens_per_device(
     device: Any, architecture: Architecture, compute: Compute, length: int, parameters: int
 ) -> int:
-    """A cautious micro-batch size, from an estimate of what the backward pass keeps."""
+    """A cautious micro-batch size, from an estimate of what the backward pass keeps.
+
+    It assumes the reference attention, so that a run's shapes do not depend on a kernel's trial.
+    """
     layer = 40 * architecture.hidden_size + 8 * architecture.heads * length
     layers = architecture.layers * layer
     if compute.remat:

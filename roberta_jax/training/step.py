@@ -63,11 +63,16 @@ class Trainer:
     ) -> tuple[State, dict[str, Array]]:
         """Consumes `state`. The metric `signal` is the largest that any host passed."""
         batch = self.devices.place_micro_batches(local_batch)
-        signals = jax.make_array_from_callback(
-            (self.devices.mesh.size,), self._one_per_device, lambda _: np.full(1, signal, np.int32)
-        )
+        shape, own = self._signals_shape, np.full(1, signal, np.int32)
+        signals = jax.make_array_from_callback(shape.shape, shape.sharding, lambda _: own)
         with jax.set_mesh(self.devices.mesh):
             return self._jitted(state, batch, self._turn(updates_done), signals)
+
+    def compile(self, batch: Batch) -> Any:
+        """Takes the shapes of a global batch. `update` then has nothing left to compile."""
+        with jax.set_mesh(self.devices.mesh):
+            arguments = (self.state_shapes, batch, self._turn(0), self._signals_shape)
+            return self._jitted.lower(*arguments).compile()
 
     def lower(self, batch: Batch, platform: str | None = None) -> Any:
         """Takes the shapes of a global batch; needs no real devices."""
@@ -75,11 +80,8 @@ class Trainer:
             lambda x: jax.ShapeDtypeStruct((), x.dtype, sharding=self.devices.sharding()),
             self._turn(0),
         )
-        signals = jax.ShapeDtypeStruct(
-            (self.devices.mesh.size,), jnp.int32, sharding=self._one_per_device
-        )
         with jax.sharding.use_abstract_mesh(self.devices.mesh.abstract_mesh):
-            traced = self._jitted.trace(self.state_shapes, batch, turn, signals)
+            traced = self._jitted.trace(self.state_shapes, batch, turn, self._signals_shape)
             return traced.lower(lowering_platforms=(platform or self.devices.first.platform,))
 
     def gradients(
@@ -135,9 +137,11 @@ class Trainer:
     def _state_shardings(self) -> State:
         return jax.tree.map(lambda shape: shape.sharding, self.state_shapes)
 
-    @property
-    def _one_per_device(self) -> Any:
-        return self.devices.sharding(self.devices.mesh.axis_names)
+    @functools.cached_property
+    def _signals_shape(self) -> jax.ShapeDtypeStruct:
+        """One for each device."""
+        sharding = self.devices.sharding(self.devices.mesh.axis_names)
+        return jax.ShapeDtypeStruct((self.devices.mesh.size,), jnp.int32, sharding=sharding)
 
 
 def _key(seed: Any, step: Any) -> PRNGKeyArray:

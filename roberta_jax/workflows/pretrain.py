@@ -24,7 +24,7 @@ from roberta_jax.text.tokenizer_training import check_tokenizer_settings, train_
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows import corpora, training_run
 from roberta_jax.workflows.pretraining_task import IndexedCorpus, make_pretraining
-from roberta_jax.workflows.runtime import make_runtime
+from roberta_jax.workflows.runtime import check_fit, make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
     Overrides,
@@ -68,7 +68,7 @@ def pretrain(
             source.check_apart_from(run.path)
     architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
     head = corpora.pretraining_head(settings.data)
-    make_runtime(settings, architecture, head, training=True)  # Refuses a bad length or mesh now.
+    check_fit(settings, architecture)
     weights = corpora.mixing_weights(settings.data, len(names))
     own_tokenizer = {f"tokenizer.{key}": value for key, value in settings.tokenizer.items()}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {

@@ -1,20 +1,25 @@
 """Settle how a model runs on the devices at hand."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from roberta_jax.errors import InputError
-from roberta_jax.model.attention import choose_backend
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
+from roberta_jax.model.spec import Architecture, AttentionBackend, Compute, Head
 from roberta_jax.tasks.prediction import PredictionRunner, Predictor, SequenceRunner
 from roberta_jax.training import hardware
 from roberta_jax.training.batch_shape import Capacity
+from roberta_jax.training.cluster import from_every_host
+from roberta_jax.training.kernel_choice import choose_kernel
+from roberta_jax.training.kernel_trial import Workload
 from roberta_jax.training.sharding import Devices
+
+logger = logging.getLogger(__name__)
 
 # Rows in one call of a model that is not training; the micro-batch limit usually lowers it.
 PREDICTION_ROWS = 4096
@@ -23,6 +28,7 @@ PREDICTION_ROWS = 4096
 @dataclasses.dataclass(frozen=True)
 class Runtime:
     model: Blueprint
+    scoring_model: Blueprint  # The same parameters, for calls without dropout.
     compute: Compute
     capacity: Capacity
     devices: Devices
@@ -31,7 +37,7 @@ class Runtime:
         self, task: Predictor, pack: bool, rows: int = PREDICTION_ROWS
     ) -> PredictionRunner:
         sequences = SequenceRunner(
-            task.outputs, self.model, self.devices, self.capacity, rows, pack
+            task.outputs, self.scoring_model, self.devices, self.capacity, rows, pack
         )
         return PredictionRunner(task, sequences)
 
@@ -42,7 +48,9 @@ def make_runtime(
     head: Head,
     training: bool,
     device_list: Sequence[Any] | None = None,
+    is_absent: bool = False,
 ) -> Runtime:
+    """`is_absent` says that `device_list` can be compiled for, but runs nothing."""
     length = config.data.max_length
     check_length(length, architecture)
     devices = Devices.arrange(config.mesh.fsdp, config.mesh.tensor, device_list)
@@ -51,26 +59,51 @@ def make_runtime(
     if dtype == "auto":
         is_fast = hardware.has_fast_bfloat16(devices.first) and (training or platform != "cpu")
         dtype = "bfloat16" if is_fast else "float32"
-    attention_dropout = config.model.attention_dropout if training else 0.0
+
+    def kernel(purpose: str, is_training: bool) -> AttentionBackend:
+        work = attention_workload(config, architecture, is_training)
+        choice = choose_kernel(work, dtype, devices, is_absent)
+        if is_training or platform != "cpu":
+            logger.info(f"Attention for {purpose}: {choice.kernel} ({choice.reason}).")
+        return choice.kernel
+
     compute = Compute(
         dtype=dtype,
         dropout=config.model.dropout if training else 0.0,
-        attention_dropout=attention_dropout,
+        attention_dropout=config.model.attention_dropout if training else 0.0,
         remat=config.model.remat and training,
         # Unrolling would undo what rematerialisation saves, and a TPU gains nothing from it.
         unroll=platform != "tpu" and not config.model.remat,
-        attention=choose_backend(platform, dtype, attention_dropout, architecture, length),
+        attention=kernel("training" if training else "scoring", training),
     )
-    model = roberta(architecture, head, compute)
-    if rows := config.train.micro_batch_size:
-        capacity = Capacity(devices.batch_shards, length, rows * length, max_rows=rows)
-    else:
-        parameters = model.parameter_count // (config.mesh.fsdp * config.mesh.tensor)
-        tokens = hardware.tokens_per_device(
-            devices.first, architecture, compute, length, parameters
-        )
-        capacity = Capacity(devices.batch_shards, length, tokens)
-    return Runtime(model, compute, capacity, devices)
+    model = scoring_model = roberta(architecture, head, compute)
+    # Scoring drops nothing, so it has more kernels to choose from.
+    if compute.attention_dropout and (other := kernel("scoring", False)) != compute.attention:
+        scoring_model = roberta(architecture, head, dataclasses.replace(compute, attention=other))
+    parameters = model.parameter_count // (config.mesh.fsdp * config.mesh.tensor)
+    tokens = hardware.tokens_per_device(devices.first, architecture, compute, length, parameters)
+    # Hosts whose GPUs have unequal memory must still take steps of one shape.
+    tokens = min(from_every_host(tokens, "its memory"))
+    rows = config.train.micro_batch_size
+    capacity = Capacity(devices.batch_shards, length, rows * length if rows else tokens, rows)
+    return Runtime(model, scoring_model, compute, capacity, devices)
+
+
+def attention_workload(config: ConfigDict, architecture: Architecture, training: bool) -> Workload:
+    own_heads, left_over = divmod(architecture.heads, config.mesh.tensor)
+    return Workload(
+        architecture.heads if left_over else own_heads,
+        architecture.head_size,
+        config.data.max_length,
+        dropout=config.model.attention_dropout if training else 0.0,
+        gradients=training,
+    )
+
+
+def check_fit(config: ConfigDict, architecture: Architecture) -> None:
+    """Refuse a bad length, mesh or accelerator before any slow work."""
+    check_length(config.data.max_length, architecture)
+    Devices.arrange(config.mesh.fsdp, config.mesh.tensor)
 
 
 def check_length(length: int, architecture: Architecture) -> None:

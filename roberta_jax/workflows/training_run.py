@@ -30,6 +30,11 @@ from roberta_jax.workflows.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
+MEMORY_ADVICE = (
+    "Lower train.micro_batch_size, which leaves the update the same, or set model.remat=true, or "
+    "raise mesh.fsdp. `roberta-jax plan` finds a size that fits."
+)
+
 
 def count_steps(config: ConfigDict, examples: int, batch_size: int) -> int:
     return config.train.steps or math.ceil(config.train.epochs * examples / batch_size)
@@ -51,8 +56,8 @@ def describe_layout(runtime: Runtime, shapes: Sequence[Shape]) -> None:
     devices, compute = runtime.devices, runtime.compute
     mesh = ", ".join(f"{axis} {size}" for axis, size in devices.mesh.shape.items())
     logger.info(
-        f"{runtime.model.parameter_count:,} parameters in {compute.dtype}, {compute.attention} "
-        f"attention, on {jax.process_count()} x {jax.local_device_count()} "
+        f"{runtime.model.parameter_count:,} parameters in {compute.dtype}, "
+        f"on {jax.process_count()} x {jax.local_device_count()} "
         f"{devices.first.device_kind} (hosts x devices; mesh: {mesh})."
     )
     for number, shape in enumerate(shapes, 1):
@@ -139,8 +144,4 @@ def explaining_out_of_memory() -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not is_out_of_memory(error):
             raise
-        raise RunError(
-            f"Out of memory: {str(error).splitlines()[0]}\nLower train.micro_batch_size, which "
-            "leaves the update the same, or set model.remat=true, or raise mesh.fsdp. "
-            "`roberta-jax plan` finds a size that fits."
-        ) from error
+        raise RunError(f"Out of memory: {str(error).splitlines()[0]}\n{MEMORY_ADVICE}") from error

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,20 +5,13 @@ import pytest
 
 import roberta_jax
 from roberta_jax.checkpoints.locate import open_model
-from roberta_jax.model import attention
 from roberta_jax.model.dropout import dropout
 from roberta_jax.model.products import matmul
 from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
-from roberta_jax.tasks.mlm import MaskedLMObjective, empty_batch
-from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Devices
-from roberta_jax.training.step import Trainer
+from roberta_jax.model.spec import Compute, Head
 from roberta_jax.workflows.pretrain import new_architecture
 from roberta_jax.workflows.settings import preset
 from tests import parity, support
-
-BASE = Architecture(50_265, 12, 768, 12, 3072)
 
 
 @pytest.mark.parametrize(("size", "count"), [("base", 124_697_433), ("large", 355_412_057)])
@@ -82,68 +73,3 @@ def test_each_dropout_rate_acts_only_with_a_key(torch_folder, rates):
     plain = hidden(Compute(), jax.random.key(0))
     assert (hidden(Compute(**rates), None) == plain).all()
     assert np.abs(hidden(Compute(**rates), jax.random.key(0)) - plain).max() > 1e-3
-
-
-@pytest.mark.parametrize(
-    ("platform", "dtype", "rate", "backend"),
-    [
-        ("tpu", "bfloat16", 0, "splash"),
-        ("gpu", "bfloat16", 0, "cudnn"),
-        ("cpu", "bfloat16", 0, "reference"),
-        ("tpu", "bfloat16", 0.1, "reference"),
-        ("gpu", "bfloat16", 0.1, "reference"),
-        ("gpu", "float32", 0, "reference"),
-    ],
-)
-def test_a_fused_kernel_is_never_chosen_with_dropout(platform, dtype, rate, backend):
-    assert attention.choose_backend(platform, dtype, rate, BASE, 512) == backend
-
-
-def attention_and_gradients(attend, dtype):
-    rng = np.random.default_rng(0)
-    *inputs, weights = rng.normal(size=(4, 4, 128, 2, 64)).astype(np.float32)
-    ids = np.tile(np.repeat([1, 2, 3, 0], [50, 9, 60, 9]), (4, 1))
-
-    def total(*heads):
-        result = attend(*heads, jnp.asarray(ids))
-        return (result * weights).sum(), result
-
-    gradients, result = jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))(
-        *(x.astype(dtype) for x in inputs)
-    )
-    return np.float32([result, *gradients])
-
-
-def test_splash_matches_the_reference_with_gradients():
-    expected = attention_and_gradients(attention.reference, np.float32)
-    with jax.set_mesh(Devices.arrange(1, 2, jax.devices()[:4]).mesh):
-        found = attention_and_gradients(lambda *x: attention.splash(*x, interpret=True), np.float32)
-    np.testing.assert_allclose(found, expected, atol=2e-4)
-
-
-def lowered_step(compute, platform):
-    model = roberta(dataclasses.replace(BASE, layers=2), Head("mlm"), compute)
-    trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), Devices.arrange(), 0)
-    batch = {name: array[None] for name, array in empty_batch(512, 77).items()}
-    return trainer.lower(batch, platform=platform).as_text()
-
-
-def test_the_gpu_model_lowers_to_cudnn(monkeypatch):
-    from jax._src.cudnn import fused_attention_stablehlo as kernel
-
-    # These ask the driver, and there is none here.
-    monkeypatch.setattr(kernel, "check_cudnn_version", lambda: 92_000)
-    monkeypatch.setattr(kernel, "check_compute_capability", lambda capability: True)
-    monkeypatch.setattr(kernel, "is_cuda_compute_capability_equal", lambda capability: True)
-    compute = Compute("bfloat16", dropout=0.1, attention="cudnn")
-    program = lowered_step(compute, "cuda")
-    assert "__cudnn$fmha" in program and "Backward" in program
-    assert "LayoutConstraint" not in program
-
-
-@pytest.mark.parametrize(("attention", "dropout"), [("reference", 0.1), ("splash", 0.0)])
-def test_the_tpu_step_lowers_without_what_only_the_cpu_needs(attention, dropout):
-    compute = Compute("bfloat16", dropout=0.1, attention_dropout=dropout, attention=attention)
-    program = lowered_step(compute, "tpu")
-    assert ("tpu_custom_call" in program) == (attention == "splash")
-    assert "LayoutConstraint" not in program
