@@ -11,6 +11,7 @@ from roberta_jax.errors import InputError, Preempted, RunError
 
 if TYPE_CHECKING:
     from roberta_jax.workflows.augment import augment
+    from roberta_jax.workflows.check import check
     from roberta_jax.workflows.demo import demo
     from roberta_jax.workflows.evaluate import evaluate
     from roberta_jax.workflows.export import export
@@ -30,6 +31,7 @@ __all__ = [
     "Preempted",
     "RunError",
     "augment",
+    "check",
     "demo",
     "evaluate",
     "export",

@@ -10,7 +10,7 @@ from roberta_jax.errors import InputError
 OVERRIDE_PREFIX = "--config."
 TAKES_OVERRIDES = (
     *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict"),
-    *("plan", "sweep", "submission"),
+    *("check", "plan", "sweep", "submission"),
 )
 
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
@@ -107,6 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_config(plan, "pretrain:base")
     plan.add_argument("--topology", help="an absent TPU, as in v5e:16x16 (default: local devices)")
     plan.add_argument("--init", metavar="MODEL", help="takes the size from it (default: base)")
+
+    check = command("check", "Try the devices and time a train step, without any data.", False)
+    check.add_argument("--config", help="default: pretrain:base, or on a CPU pretrain:tiny")
+    check.add_argument(
+        "--workdir", metavar="DIR", help="try a checkpoint here (default: a temporary folder)"
+    )
 
     sweep = command("sweep", "Train a grid of settings and seeds; the same command resumes.")
     sweep.add_argument("spec", metavar="SPEC", help="a name in docs/experiments.md, or FILE.py")

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 FAILED, MISTAKE, PREEMPTED, INTERRUPTED, PIPE_CLOSED = 1, 2, 75, 130, 141
 _TRAINING = ("demo", "pretrain", "finetune", "sweep")
-_COMPUTING = (*_TRAINING, "evaluate", "predict", "submission")
+_COMPUTING = (*_TRAINING, "evaluate", "predict", "submission", "check")
 
 
 def run() -> NoReturn:
@@ -83,8 +83,9 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
     if command in (*_COMPUTING, "export", "plan"):
         process.set_up_jax(given.get("workdir", ""))
     workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
-    _print(workflow(**given), indent=2 if sys.stdout.isatty() or "show" in given else None)
-    return 0
+    result = workflow(**given)
+    _print(result, indent=2 if sys.stdout.isatty() or "show" in given else None)
+    return FAILED if command == "check" and not result["passed"] else 0
 
 
 def _check(words: list[str]) -> None:

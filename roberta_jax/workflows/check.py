@@ -1,0 +1,149 @@
+"""Try the devices, the workdir and a config before paying for its run."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import logging
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from roberta_jax.checkpoints.run_folder import RunFolder
+from roberta_jax.checks.checkpoint import check_checkpoint
+from roberta_jax.checks.devices import check_collective, check_kernel
+from roberta_jax.checks.small_run import SmallRun
+from roberta_jax.checks.stream import check_stream
+from roberta_jax.checks.verdict import Verdict, judge
+from roberta_jax.corpus.made_up import made_up_stream
+from roberta_jax.model.fused_attention import KERNELS
+from roberta_jax.storage import PathLike
+from roberta_jax.training.accelerators import find_devices
+from roberta_jax.training.cluster import join_cluster, on_leader, true_everywhere
+from roberta_jax.training.hardware import runs_fused_kernels
+from roberta_jax.training.kernel_choice import kernels_for, obstacle
+from roberta_jax.training.kernel_trial import Workload
+from roberta_jax.workflows import corpora
+from roberta_jax.workflows.finetune import check_finetuning
+from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
+from roberta_jax.workflows.pretrain import check_pretraining
+from roberta_jax.workflows.runtime import attention_workload
+from roberta_jax.workflows.settings import ConfigSource, Overrides, resolve_config
+from roberta_jax.workflows.timed_step import Cost, check_step
+from roberta_jax.workflows.training_run import describe_layout
+from roberta_jax.workflows.workdir import claimed, open_workdir
+
+logger = logging.getLogger(__name__)
+
+# A check, or the reason why it is skipped.
+Check = Callable[[], Verdict] | str
+# A CPU only interprets the kernels, so it tries them whatever the config's rows and dropout are.
+INTERPRETED = Workload(heads=2, head_size=64, length=128, dropout=0.1, gradients=True)
+
+
+def check(
+    config: ConfigSource | None = None,
+    *,
+    workdir: PathLike | None = None,
+    overrides: Overrides | None = None,
+) -> dict[str, Any]:
+    """Returns `passed`, each of the `checks`, those `skipped`, and what the config's run costs."""
+    join_cluster()
+    if config is None:
+        config = "pretrain:tiny" if find_devices()[0].platform == "cpu" else "pretrain:base"
+        logger.info(f"Checking {config}; --config names another.")
+    settings = resolve_config(config, overrides)
+    (check_pretraining if settings.task == "mlm" else check_finetuning)(settings)
+    step, cost = PlannedStep(settings, planned_architecture(settings, init=None)), Cost()
+    devices, compute = step.runtime.devices, step.runtime.compute
+    describe_layout(step.runtime, [step.shape(step.runtime.capacity.max_rows)])
+    small_run = SmallRun(devices, compute, step.architecture.head_size)
+    checks: dict[str, Check] = {
+        "collective": lambda: check_collective(devices),
+        **dict(_kernel_checks(settings, step)),
+        "bfloat16": small_run.check_bfloat16,
+        "accumulation": small_run.check_accumulation,
+        "learning": small_run.check_learning,
+        "checkpoint": _checkpoint_check(settings, small_run, workdir),
+        "stream": _stream_check(settings),
+        "step": lambda: check_step(step, settings.train.steps, cost),
+    }
+    results, skipped = [], {}
+    for name, one in checks.items():
+        if isinstance(one, str):
+            skipped[name] = one
+            logger.warning(f"{name}: Skipped. {one}")
+        else:
+            results.append(judge(name, one))
+    return {
+        "passed": all(result["passed"] for result in results),
+        "checks": results,
+        "skipped": skipped,
+        "hosts": jax.process_count(),
+        "device_kind": devices.first.device_kind,
+        "mesh": dict(devices.mesh.shape),
+        "precision": compute.dtype,
+        "attention": compute.attention,
+        **dataclasses.asdict(cost),
+    }
+
+
+def _kernel_checks(settings: ConfigDict, step: PlannedStep) -> Iterator[tuple[str, Check]]:
+    devices, work = step.runtime.devices, attention_workload(settings, step.architecture, True)
+    platform = devices.first.platform
+    if on_cpu := platform == "cpu":
+        platform, work = "tpu", INTERPRETED
+    for name in kernels_for(platform):
+        own = work if KERNELS[name].has_dropout else dataclasses.replace(work, dropout=0.0)
+        if not (on_cpu or runs_fused_kernels(devices.first)):
+            yield f"attention_{name}", f"It does not run on {devices.first.device_kind}."
+        elif reason := obstacle(name, own):
+            yield f"attention_{name}", f"It {reason}."
+        else:
+            yield f"attention_{name}", functools.partial(check_kernel, name, own, devices)
+
+
+def _checkpoint_check(settings: ConfigDict, small_run: SmallRun, workdir: PathLike | None) -> Check:
+    if workdir is None and jax.process_count() > 1:
+        return "Several hosts need a --workdir that they all see."
+
+    def run() -> Verdict:
+        state, _ = small_run.trained
+        with _scratch_run(workdir) as scratch, claimed(scratch, {}, settings):
+            return check_checkpoint(scratch.checkpoints, state, small_run.state_shapes)
+
+    return run
+
+
+@contextlib.contextmanager
+def _scratch_run(workdir: PathLike | None) -> Iterator[RunFolder]:
+    """A folder of its own, so that a run in the workdir is left as it is."""
+    with tempfile.TemporaryDirectory() as temporary:
+        name = on_leader("naming a folder", lambda: f".check-{uuid.uuid4().hex}")
+        path = open_workdir(temporary if workdir is None else workdir).path / name
+        try:
+            yield RunFolder(path)
+        finally:
+            on_leader(f"deleting {path}", lambda: path.rmtree() if path.exists() else None)
+
+
+def _stream_check(settings: ConfigDict) -> Check:
+    if settings.task != "mlm":
+        return "Fine-tuning does not use it."
+    is_installed = importlib.util.find_spec("tensorflow") is not None
+    if not true_everywhere(is_installed, "every process to look for TensorFlow"):
+        return "TensorFlow is not installed, and `pretrain` needs it."
+
+    def run() -> Verdict:
+        data = settings.data
+        with tempfile.TemporaryDirectory() as folder:
+            stream = made_up_stream(
+                folder, corpora.row_format(data), data.mask_rate, data.whole_word
+            )
+            return check_stream(stream)
+
+    return run
