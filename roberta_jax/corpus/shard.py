@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import sentencex
 import tokenizers
 from numpy.typing import NDArray
 
@@ -124,6 +123,8 @@ class _Piece(NamedTuple):
 
 def _sentence_starts(piece: _Piece, encoding: tokenizers.Encoding) -> Iterator[int]:
     """The first token of each sentence but the line's first."""
+    import sentencex  # Only preparing needs it, and `check` runs on machines with less installed.
+
     for sentence in sentencex.get_sentence_boundaries("en", piece.before + piece.text)[1:]:
         start = sentence["start_index"] - len(piece.before)
         token = encoding.char_to_token(start) if start >= 0 else None
