@@ -4,6 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: demo test lint acceptance
 
+# This environment has no accelerator's plug-in, and a GPU that is left unused is an error.
+export JAX_PLATFORMS ?= cpu
+
 demo: .venv/installed
 	$(BIN)/roberta-jax demo
 

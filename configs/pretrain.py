@@ -65,7 +65,7 @@ _RECIPES: dict[str, dict] = {
     },
 }
 
-# Fused attention kernels have no dropout.
+# The fused attention kernel for GPUs has no dropout.
 FAST = "-fast"
 VARIANTS = (*_RECIPES, *(f"{name}{FAST}" for name in _RECIPES if name != "tiny"))
 
