@@ -4,16 +4,17 @@ import os
 import re
 import signal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roberta_jax.errors import InputError
 
-MULTI_HOST_COMMANDS = ("pretrain", "finetune", "evaluate")
+MULTI_HOST_COMMANDS = ("check", "pretrain", "finetune", "evaluate")
 # 75 follows a saved checkpoint. The other is a SIGTERM that came before the run could catch it.
 PREEMPTED_EXIT_CODES = (75, 128 + signal.SIGTERM)
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w+)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
+_MODEL_OPTIONS = ("--init", "--tokenizer", "")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,24 @@ def require_multi_host_command(command: Sequence[str], place: str) -> None:
         )
 
 
+def can_resume(command: Sequence[str]) -> bool:
+    """Whether a second start goes on from the work of the first."""
+    if command[0] == "demo":
+        return any(argument.option == "--workdir" for argument in arguments_of(command))
+    return command[0] in ("prepare", "pretrain", "finetune", "sweep")
+
+
+def hub_models(command: Sequence[str]) -> list[Argument]:
+    """The models and tokenizers that the command names on the hub; an ensemble's one by one."""
+    return [
+        replace(argument, value=model)
+        for argument in arguments_of(command)
+        if argument.option in _MODEL_OPTIONS
+        for model in argument.value.split(",")
+        if _is_hub_name(model)
+    ]
+
+
 def local_paths(command: Sequence[str]) -> list[str]:
     """The arguments, other than the config, that name a place on one machine's disk."""
     return [
@@ -84,12 +103,11 @@ def _is_local(argument: Argument) -> bool:
             return not argument.value.startswith("gs://")
         case "--data" | "--dev":
             return not argument.value.startswith(("gs://", "tfds:"))
-        case "--init" | "--tokenizer" | "":
-            return any(map(_is_local_model, argument.value.split(",")))
+        case option if option in _MODEL_OPTIONS:
+            models = argument.value.split(",")
+            return not all(model.startswith("gs://") or _is_hub_name(model) for model in models)
     return False
 
 
-def _is_local_model(model: str) -> bool:
-    if model.startswith("gs://"):
-        return False
-    return not _HUB_NAME.fullmatch(model) or os.path.exists(model.partition("@")[0])
+def _is_hub_name(model: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(model)) and not os.path.exists(model.partition("@")[0])

@@ -2,10 +2,11 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from roberta_jax.errors import InputError
+from roberta_jax.launch.gcloud_options import GcloudOptions
 from roberta_jax.launch.programs import ProgramError, call
 
 RUNTIME_VERSIONS = {
@@ -42,9 +43,11 @@ class Pod:
     type: str
     project: str | None
     spot: bool
+    gcloud_options: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        GcloudOptions(self.gcloud_options)
         generation, _, size = self.type.partition("-")
         if generation not in RUNTIME_VERSIONS or not size.isdecimal():
             raise InputError(
@@ -53,18 +56,24 @@ class Pod:
             )
 
     @property
+    def options(self) -> GcloudOptions:
+        return GcloudOptions(self.gcloud_options)
+
+    @property
     def has_one_host(self) -> bool:
         return int(self.type.partition("-")[2]) <= 8
 
     def create_command(self) -> list[str]:
+        runtime = f"--runtime-version={RUNTIME_VERSIONS[self.type.partition('-')[0]]}"
         return self._gcloud(
             "queued-resources",
             "create",
             self.name,
             f"--node-id={self.name}",
             f"--accelerator-type={self.type}",
-            f"--runtime-version={RUNTIME_VERSIONS[self.type.partition('-')[0]]}",
+            *([] if self.options.value("--runtime-version") else [runtime]),
             *(["--spot"] if self.spot else []),
+            *self.options.for_create,
         )
 
     def describe_command(self) -> list[str]:
@@ -75,16 +84,12 @@ class Pod:
 
     def copy_command(self, folder: Path) -> list[str]:
         """Copy a folder into every worker's home."""
-        return self._gcloud(
-            "tpu-vm", "scp", str(folder), f"{self.name}:", "--recurse", "--worker=all"
-        )
+        return self._on_workers("scp", str(folder), f"{self.name}:", "--recurse")
 
     def ssh_command(self, shell_line: str) -> list[str]:
-        return self._gcloud(
-            "tpu-vm",
+        return self._on_workers(
             "ssh",
             self.name,
-            "--worker=all",
             # Otherwise a connection to a preempted worker hangs.
             "--ssh-flag=-oServerAliveInterval=30",
             f"--command={shell_line}",
@@ -113,6 +118,10 @@ class Pod:
             if "NOT_FOUND" not in str(error):
                 raise
 
+    def _on_workers(self, *words: str) -> list[str]:
+        return self._gcloud("tpu-vm", *words, "--worker=all", *self.options.for_ssh)
+
     def _gcloud(self, *words: str) -> list[str]:
         project = [f"--project={self.project}"] if self.project else []
-        return ["gcloud", "compute", "tpus", *words, f"--zone={self.zone}", *project, "--quiet"]
+        flags = [f"--zone={self.zone}", *project, *self.options.for_every_command, "--quiet"]
+        return ["gcloud", *self.options.release_track, "compute", "tpus", *words, *flags]

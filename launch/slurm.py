@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from roberta_jax.errors import InputError
 from roberta_jax.launch.command import (
     PREEMPTED_EXIT_CODES,
+    can_resume,
     require_command,
     require_multi_host_command,
 )
@@ -25,6 +26,7 @@ coordinator=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 # Jobs that share a node need different ports.
 export JAX_COORDINATOR_ADDRESS=$coordinator:$((20000 + SLURM_JOB_ID % 10000))
 export JAX_NUM_PROCESSES=$SLURM_JOB_NUM_NODES
+{platform}
 
 # Some Slurm releases do not pass the CPU count from sbatch to srun.
 srun ${{SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK}} \\
@@ -32,15 +34,21 @@ srun ${{SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK}} \\
   bash -c 'JAX_PROCESS_ID=$SLURM_PROCID exec "$@"' task \\
   {command}
 code=$?
+{requeue}
+exit $code
+"""
 
-case $code in {preempted})
+# JAX fails if its only platform does not start. Given a choice, it falls back to the CPU.
+_ON_GPUS = "[[ $JAX_PLATFORMS == rocm ]] || export JAX_PLATFORMS=cuda"
+_ON_CPUS = "export JAX_PLATFORMS=${JAX_PLATFORMS:-cpu}"
+
+_REQUEUE = f"""
+case $code in {"|".join(map(str, PREEMPTED_EXIT_CODES))})
   # A cancelled job saves and stops in the same way, and must stay cancelled.
   if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
     scontrol requeue "$SLURM_JOB_ID"
   fi
-esac
-exit $code
-"""
+esac"""
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,13 @@ class Job:
                     f"{option!r} is not an sbatch option. Write each as --sbatch=--partition=gpu."
                 )
 
+    @property
+    def asks_for_gpus(self) -> bool:
+        by_option = re.compile(r"--gpus|-G|--(gres|tres-per-task)=(.*[,/:])?gpu")
+        return self.gpus_per_node > 0 or any(map(by_option.match, self.sbatch_options))
+
     def sbatch_command(self) -> list[str]:
+        notice = min(SECONDS_TO_SAVE, seconds_in(self.time) // 4)
         return [
             "sbatch",
             "--parsable",
@@ -76,7 +90,8 @@ class Job:
             "--ntasks-per-node=1",
             *self._resource_options(),
             f"--time={self.time}",
-            f"--signal=TERM@{min(SECONDS_TO_SAVE, seconds_in(self.time) // 4)}",
+            # A command that has nothing to save keeps all of its time.
+            *([f"--signal=TERM@{notice}"] if can_resume(self.command) else []),
             "--requeue",
             "--open-mode=append",
             *self.sbatch_options,
@@ -85,7 +100,8 @@ class Job:
     def script(self) -> str:
         return _SCRIPT.format(
             command=shlex.join([sys.executable, "-m", "roberta_jax", *self.command]),
-            preempted="|".join(map(str, PREEMPTED_EXIT_CODES)),
+            platform=_ON_GPUS if self.asks_for_gpus else _ON_CPUS,
+            requeue=_REQUEUE if can_resume(self.command) else "",
         )
 
     def dry_run(self) -> str:

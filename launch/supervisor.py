@@ -1,13 +1,16 @@
-"""The loop that keeps a command running on a pod until it ends."""
+"""The loops that poll a pod: until its command ends, and until it is deleted."""
 
 import logging
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from roberta_jax.errors import RunError
-from roberta_jax.launch.command import PREEMPTED_EXIT_CODES
+from roberta_jax.launch.command import PREEMPTED_EXIT_CODES, can_resume
+from roberta_jax.launch.pod import Pod
 from roberta_jax.launch.programs import ProgramError
 from roberta_jax.launch.record import Record, require_record
+from roberta_jax.launch.ssh_key import check_ssh_key
 from roberta_jax.launch.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -18,7 +21,13 @@ MAX_FAILED_POLLS = 60
 MAX_STRAGGLER_POLLS = 10
 # Installations and starts that may pass without the command being seen to run.
 MAX_ATTEMPTS = 5
+# Of a command that cannot resume, and so loses all its work to each interruption.
+MAX_FRESH_STARTS = 3
+# Of a call at the end of a launch.
+MAX_TRIES = 3
 
+# Cloud TPU refuses to delete a request in these states, even with --force.
+_IN_TRANSITION = ("CREATING", "PROVISIONING", "SUSPENDING", "DELETING")
 _HEALTHY = {"running", "exited 0"}
 _INTERRUPTED = {"idle", *(f"exited {code}" for code in PREEMPTED_EXIT_CODES)}
 
@@ -30,6 +39,10 @@ class Ending:
     # The worker whose log explains a failure.
     host: str | None = None
 
+    @property
+    def has_output(self) -> bool:
+        return self.outcome == "finished" or self.host is not None
+
 
 class Supervisor:
     """Acts on what the pod and its workers report, so a new one can take over at any point."""
@@ -40,6 +53,7 @@ class Supervisor:
         self._workers = Workers(record.pod, record.bundle)
         self._recreating = False
         self._attempts = 0
+        self._starts = 0
         self._troubled_polls = 0
         self._last_report = ""
 
@@ -61,6 +75,17 @@ class Supervisor:
                 logger.warning("%s: will try again. %s", self._pod.name, error)
             time.sleep(POLL_SECONDS)
 
+    def result(self) -> Any:
+        """What the command printed. It goes with the pod, so one dropped call must not lose it."""
+        for tries_left in reversed(range(MAX_TRIES)):
+            try:
+                return self._workers.result()
+            except ProgramError as error:
+                logger.warning("The command's result could not be read. %s", error)
+            if tries_left:
+                time.sleep(POLL_SECONDS)
+        return None
+
     def _poll_pod(self) -> Ending | None:
         state = self._pod.state()
         if state.name not in ("ABSENT", "DELETING", "SUSPENDED"):
@@ -69,6 +94,8 @@ class Supervisor:
             case "ACTIVE":
                 return self._poll_workers()
             case "SUSPENDED" if state.set_by_service:
+                if ending := self._out_of_starts():
+                    return ending
                 self._report("preempted; requesting a new pod")
                 self._recreating, self._attempts, self._troubled_polls = True, 0, 0
                 self._pod.delete()
@@ -76,6 +103,7 @@ class Supervisor:
                 return Ending("stopped", "The pod was suspended, and not by the service.")
             # `launch delete` may have ended the launch between the old pod and the new.
             case "ABSENT" if self._recreating and not require_record(self._pod.name).outcome:
+                check_ssh_key(self._pod)
                 self._pod.create()
                 self._recreating = False
             case "ABSENT":
@@ -113,6 +141,8 @@ class Supervisor:
 
     def _bring_up(self, by_host: dict[str, str]) -> Ending | None:
         """Install or start. They take separate polls, so that all workers start together."""
+        if ending := self._out_of_starts(min(by_host)):
+            return ending
         new_hosts = [host for host, state in by_host.items() if state == "new"]
         if self._attempts == MAX_ATTEMPTS:
             if new_hosts:
@@ -128,10 +158,37 @@ class Supervisor:
         self._report("starting the command")
         self._workers.stop()
         self._workers.start()
+        self._starts += 1
         self._troubled_polls = 0
         return None
+
+    def _out_of_starts(self, host: str | None = None) -> Ending | None:
+        command = self._record.command
+        if can_resume(command) or self._starts < MAX_FRESH_STARTS:
+            return None
+        reason = f"`{command[0]}` cannot resume, and was interrupted {self._starts} times."
+        return Ending("failed", reason, host)
 
     def _report(self, message: str) -> None:
         if message != self._last_report:
             logger.info("%s: %s", self._pod.name, message)
         self._last_report = message
+
+
+def delete_when_possible(pod: Pod) -> None:
+    """Wait out the states that forbid it. Raises the last ProgramError if gcloud keeps failing."""
+    failures, awaited = 0, ""
+    while True:
+        try:
+            state = pod.state().name
+            if state not in _IN_TRANSITION:
+                return pod.delete()
+            if state != awaited:
+                logger.info("%s: waiting; a pod that is %s cannot be deleted", pod.name, state)
+            failures, awaited = 0, state
+        except ProgramError as error:
+            failures += 1
+            if failures == MAX_TRIES:
+                raise
+            logger.warning("%s: will try again. %s", pod.name, error)
+        time.sleep(POLL_SECONDS)

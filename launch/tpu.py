@@ -2,28 +2,34 @@
 
 import logging
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.launch.command import local_paths, require_command, require_multi_host_command
+from roberta_jax.launch.hub import check_hub_models
 from roberta_jax.launch.pod import Pod
 from roberta_jax.launch.programs import ProgramError
 from roberta_jax.launch.record import Record, find_record, require_record, sole_launcher
-from roberta_jax.launch.supervisor import Ending, Supervisor
+from roberta_jax.launch.ssh_key import check_ssh_key
+from roberta_jax.launch.supervisor import Ending, Supervisor, delete_when_possible
 from roberta_jax.launch.workers import Workers
 
 logger = logging.getLogger(__name__)
 
-DELETE_TRIES = 3
+Show = Callable[[dict[str, Any]], None]
 
 
-def launch(pod: Pod, command: list[str], keep: bool) -> dict[str, Any]:
-    """Stay until the command ends, and return its result."""
+def launch(pod: Pod, command: list[str], keep: bool, show: Show) -> None:
+    """Stay until the command ends, and show its result before the pod is deleted."""
     _check(pod, command, keep)
+    check_ssh_key(pod)
     with sole_launcher(pod.name):
-        record = _attach(pod, command)
+        record = _attach(pod, command, keep)
+        supervisor = Supervisor(record)
         try:
-            ending = Supervisor(record).follow()
+            ending = supervisor.follow()
+            result = supervisor.result() if ending.has_output else None
         except KeyboardInterrupt:
             logger.warning(
                 "%s goes on and is billed. Run the same command to reattach, or "
@@ -32,7 +38,9 @@ def launch(pod: Pod, command: list[str], keep: bool) -> dict[str, Any]:
                 pod.name,
             )
             raise
-        return _conclude(record, ending, keep)
+        if ending.outcome == "finished" or result is not None:
+            show({"name": pod.name, "outcome": ending.outcome, "kept": keep, "result": result})
+        _conclude(record, ending, keep)
 
 
 def dry_run(pod: Pod, command: list[str], keep: bool) -> str:
@@ -53,8 +61,8 @@ def dry_run(pod: Pod, command: list[str], keep: bool) -> str:
         ],
         "Start": [workers.script_command("stop"), workers.script_command("start")],
         "At the end": [
-            workers.read_command("log"),
             workers.read_command("stdout"),
+            workers.read_command("log"),
             workers.script_command("stop") if keep else pod.delete_command(),
         ],
     }
@@ -109,17 +117,18 @@ def delete(name: str) -> dict[str, Any]:
 def _check(pod: Pod, command: list[str], keep: bool) -> None:
     require_command(command)
     require_multi_host_command(command, "Cloud TPU")
-    if not (paths := local_paths(command)):
-        return
+    if (paths := local_paths(command)) and (reason := _why_disk_is_unusable(pod, keep)):
+        raise InputError(f"Use gs:// paths in place of {', '.join(paths)}: {reason}.")
+
+
+def _why_disk_is_unusable(pod: Pod, keep: bool) -> str | None:
     if pod.spot:
-        reason = "--spot can lose the pod's disks at any time"
-    elif not pod.has_one_host:
-        reason = f"the hosts of a {pod.type} share no disk"
-    elif not keep:
-        reason = "without --keep the pod starts empty and is deleted at the end"
-    else:
-        return
-    raise InputError(f"Use gs:// paths in place of {', '.join(paths)}: {reason}.")
+        return "--spot can lose the pod's disks at any time"
+    if not pod.has_one_host:
+        return f"the hosts of a {pod.type} share no disk"
+    if not keep:
+        return "without --keep the pod starts empty and is deleted at the end"
+    return None
 
 
 def _choose_record(pod: Pod, command: list[str], earlier: Record | None) -> Record:
@@ -128,7 +137,7 @@ def _choose_record(pod: Pod, command: list[str], earlier: Record | None) -> Reco
     return Record(pod, command, number=earlier.number + 1 if earlier else 1)
 
 
-def _attach(pod: Pod, command: list[str]) -> Record:
+def _attach(pod: Pod, command: list[str], keep: bool) -> Record:
     """Resume the unfinished launch or begin a new one, and see that its pod is requested."""
     earlier = find_record(pod.name)
     record = _choose_record(pod, command, earlier)
@@ -145,6 +154,9 @@ def _attach(pod: Pod, command: list[str]) -> Record:
     if record is earlier and (has_pod or record.pinned):
         logger.info("%s: reattaching, with the code and config of the first start", pod.name)
     else:
+        # On a kept host, what looks like a hub name may be a folder that an earlier launch wrote.
+        if not (has_pod and _why_disk_is_unusable(pod, keep) is None):
+            check_hub_models(command)
         record.write_bundle()
         record.save()
     if state in ("SUSPENDED", "FAILED"):
@@ -157,7 +169,7 @@ def _attach(pod: Pod, command: list[str]) -> Record:
 
 def _check_pod_is_free(earlier: Record, pod: Pod) -> None:
     if earlier.pod != pod:
-        difference = "another zone, type, project or --spot"
+        difference = "another zone, type, project, --spot or --gcloud"
     elif earlier.outcome is None:
         difference = f"another command, `{shlex.join(earlier.command)}`"
     else:
@@ -168,16 +180,12 @@ def _check_pod_is_free(earlier: Record, pod: Pod) -> None:
     )
 
 
-def _conclude(record: Record, ending: Ending, keep: bool) -> dict[str, Any]:
-    name, workers = record.pod.name, Workers(record.pod, record.bundle)
-    finished = ending.outcome == "finished"
-    result, logs_by_host = None, {}
-    if finished or ending.host:
-        logs_by_host = _save_logs(record)
+def _conclude(record: Record, ending: Ending, keep: bool) -> None:
+    name = record.pod.name
+    logs_by_host = _save_logs(record) if ending.has_output else {}
+    if ending.has_output and keep:
         try:
-            result = workers.result()
-            if keep:
-                workers.stop()
+            Workers(record.pod, record.bundle).stop()
         except ProgramError as error:
             logger.warning("The workers did not answer. %s", error)
 
@@ -189,11 +197,10 @@ def _conclude(record: Record, ending: Ending, keep: bool) -> dict[str, Any]:
         logger.warning("%s is kept, and billed, until `roberta-jax launch delete %s`.", name, name)
     else:
         _delete_pod(record)
-    if not finished:
+    if ending.outcome == "failed":
         last_lines = logs_by_host.get(ending.host or "", [])[-20:]
         hint = [f"For more, run `roberta-jax launch logs {name}`."] if last_lines else []
         raise RunError("\n".join([ending.reason, *last_lines, *hint]))
-    return {"name": name, "outcome": ending.outcome, "kept": keep, "result": result}
 
 
 def _state_of_own_pod(record: Record) -> str:
@@ -217,16 +224,15 @@ def _as_text(logs_by_host: dict[str, list[str]]) -> str:
 def _delete_pod(record: Record) -> None:
     name = record.pod.name
     logger.info("%s: deleting the pod", name)
-    for _ in range(DELETE_TRIES):
-        try:
-            record.pod.delete()
-        except ProgramError as error:
-            logger.warning("%s", error)
-        else:
-            record.owns_pod = False
-            record.save()
-            return
-    raise RunError(
-        f"The launch {record.outcome}, but {name} could not be deleted and may still be billed. "
-        f"Run `roberta-jax launch delete {name}`."
-    )
+    advice = f"may still be billed. Run `roberta-jax launch delete {name}`."
+    try:
+        delete_when_possible(record.pod)
+    except KeyboardInterrupt:
+        logger.warning("%s is not deleted yet, and %s", name, advice)
+        raise
+    except ProgramError as error:
+        raise RunError(
+            f"The launch {record.outcome}, but {name} could not be deleted and {advice} {error}"
+        ) from None
+    record.owns_pod = False
+    record.save()

@@ -44,6 +44,8 @@ run() {{
   trap : TERM
   cd ..
   code=0
+  # JAX fails if a platform that is named does not start; otherwise it may fall back to the CPU.
+  export JAX_PLATFORMS=tpu,cpu
   ROBERTA_JAX_CLUSTER=tpu PYTHONUNBUFFERED=1 "$folder/venv/bin/python" -m roberta_jax \\
     {command} || code=$?
   echo "$code" >"$folder/exit-code"

@@ -1,5 +1,6 @@
 """All of a pod's workers, reached together over ssh."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,21 +47,19 @@ class Workers:
         return self._read("log")
 
     def installed_versions(self) -> str:
-        return self._read_first("installed.txt")
+        return "".join(f"{line}\n" for line in next(iter(self._read("installed.txt").values()), []))
 
     def result(self) -> Any:
-        """What the command printed, from whichever worker prints."""
-        printed = self._read_first("stdout")
-        try:
-            return json.loads(printed)
-        except ValueError:
-            return printed or None
+        """Only process 0 prints a JSON object, and it may run on any of the workers."""
+        printed = list(self._read("stdout").values())
+        for line in (line for lines in printed for line in reversed(lines)):
+            with contextlib.suppress(ValueError):
+                if isinstance(result := json.loads(line), dict):
+                    return result
+        return "".join(f"{line}\n" for line in printed[0]) if printed else None
 
     def _read(self, file: str) -> dict[str, list[str]]:
         return _by_host(call(self.read_command(file)))
-
-    def _read_first(self, file: str) -> str:
-        return "".join(f"{line}\n" for line in next(iter(self._read(file).values()), []))
 
     def _ask_command(self, shell_line: str) -> list[str]:
         # All workers write to one stream, so each line goes out whole and names its host.

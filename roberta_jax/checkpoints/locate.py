@@ -1,4 +1,5 @@
-"""Resolve MODEL and TOKENIZER: a run folder, `RUN@STEP`, a Hugging Face folder or a hub name."""
+"""Resolve MODEL and TOKENIZER: a run folder, `RUN@STEP`, a Hugging Face folder, or a hub name
+with or without `@REVISION`."""
 
 import contextlib
 import functools
@@ -40,7 +41,7 @@ def open_tokenizer(source: PathLike) -> Tokenizer:
 
 def _split_step(source: str) -> tuple[str, int | None]:
     name, _, step = source.rpartition("@")
-    if name and step.isdecimal() and not as_path(source).exists():
+    if name and step.isdecimal() and not as_path(source).exists() and as_path(name).exists():
         return name, int(step)
     return source, None
 
@@ -48,13 +49,18 @@ def _split_step(source: str) -> tuple[str, int | None]:
 def _folder(name: str, hub_files: Sequence[str]) -> Path:
     if as_path(name).exists():
         return as_path(name)
+    repository, _, revision = name.partition("@")
     # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.
-    if not _HUB_NAME.fullmatch(name) or os.path.isdir(name.partition("/")[0]):
+    if not _HUB_NAME.fullmatch(repository) or os.path.isdir(repository.partition("/")[0]):
         raise InputError(f"{name} does not exist.")
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(hub_files)))
+        return Path(
+            huggingface_hub.snapshot_download(
+                repository, revision=revision or None, allow_patterns=list(hub_files)
+            )
+        )
     except Exception as error:  # The hub client passes on its HTTP library's errors.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

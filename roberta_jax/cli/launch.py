@@ -21,6 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tpu.add_argument("--project", help="default: gcloud's current project")
     tpu.add_argument("--spot", action="store_true", help="use cheaper, preemptible capacity")
     tpu.add_argument("--keep", action="store_true", help="keep the pod when the command ends")
+    tpu.add_argument(
+        "--gcloud",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="an option for gcloud, written as --gcloud=--network=NAME; may be repeated",
+    )
     tpu.add_argument("--dry-run", action="store_true", help=_DRY_RUN_HELP)
 
     slurm = actions.add_parser(
@@ -51,26 +58,35 @@ def run(arguments: argparse.Namespace, command: list[str]) -> int:
     from roberta_jax.launch import slurm, tpu
     from roberta_jax.launch.pod import Pod
 
-    output: object
     match arguments.launch_action:
         case "tpu":
             pod = Pod(
-                arguments.name, arguments.zone, arguments.type, arguments.project, arguments.spot
+                arguments.name,
+                arguments.zone,
+                arguments.type,
+                arguments.project,
+                arguments.spot,
+                arguments.gcloud,
             )
-            act = tpu.dry_run if arguments.dry_run else tpu.launch
-            output = act(pod, command, arguments.keep)
+            if arguments.dry_run:
+                _show(tpu.dry_run(pod, command, arguments.keep))
+            else:
+                tpu.launch(pod, command, arguments.keep, _show)
         case "slurm":
             job = slurm.Job(
                 command, arguments.nodes, arguments.gpus_per_node, arguments.time, arguments.sbatch
             )
-            output = job.dry_run() if arguments.dry_run else {"job_id": job.submit()}
+            _show(job.dry_run() if arguments.dry_run else {"job_id": job.submit()})
         case action if command:
             raise InputError(f"`launch {action}` takes no command after `--`.")
         case "status":
-            output = tpu.status(arguments.name)
+            _show(tpu.status(arguments.name))
         case "logs":
-            output = tpu.logs(arguments.name).removesuffix("\n")
+            _show(tpu.logs(arguments.name).removesuffix("\n"))
         case "delete":
-            output = tpu.delete(arguments.name)
-    print(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
+            _show(tpu.delete(arguments.name))
     return 0
+
+
+def _show(output: object) -> None:
+    print(output if isinstance(output, str) else json.dumps(output, ensure_ascii=False), flush=True)

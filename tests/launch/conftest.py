@@ -34,6 +34,9 @@ def programs(tmp_path, monkeypatch):
 def cloud(tmp_path, programs, monkeypatch):
     cloud = Cloud(tmp_path / "cloud", programs)
     monkeypatch.setenv("FAKE_CLOUD", str(cloud.root))
+    # The developer's own ssh key and agent must not decide a test.
+    monkeypatch.setenv("HOME", str(tmp_path / "my home"))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.setattr(supervisor, "time", SimpleNamespace(sleep=cloud.between_polls))
     monkeypatch.setattr(record, "installed_versions", installed_versions)
     yield cloud

@@ -17,27 +17,39 @@ ROOT = Path(os.environ["FAKE_CLOUD"])
 RESOURCE = ROOT / "resource.json"
 QUEUE = ["CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"]
 NEXT_STATE = {**dict(zip(QUEUE, QUEUE[1:], strict=False)), "SUSPENDING": "SUSPENDED"}
+DELETABLE = ["ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED"]
+# A required value ends in "=", and an optional one in "=?".
 FLAGS = {
     "queued-resources create": [
         "--node-id=",
         "--accelerator-type=",
         "--runtime-version=",
         "--spot",
+        "--reserved",
+        "--internal-ips",
+        "--network=?",
+        "--service-account=?",
+        "--description=?",
     ],
     "queued-resources describe": ["--format="],
     "queued-resources delete": ["--force"],
-    "tpu-vm scp": ["--worker=", "--recurse"],
-    "tpu-vm ssh": ["--worker=", "--ssh-flag=", "--command="],
+    "tpu-vm scp": ["--worker=", "--recurse", "--internal-ip", "--ssh-key-file=?"],
+    "tpu-vm ssh": ["--worker=", "--ssh-flag=", "--command=", "--internal-ip", "--ssh-key-file=?"],
+}
+ALPHA_FLAGS = {
+    "queued-resources create": ["--reservation=?"],
+    "tpu-vm scp": ["--tunnel-through-iap"],
+    "tpu-vm ssh": ["--tunnel-through-iap"],
 }
 
 
-def parse(verb, words):
+def parse(verb, words, is_alpha):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("operands", nargs="+")
-    parser.add_argument("--project")
-    for flag in [*FLAGS[verb], "--zone=", "--quiet"]:
-        if flag.endswith("="):
-            parser.add_argument(flag[:-1], required=True)
+    shared = ["--zone=", "--project=?", "--account=?", "--quiet"]
+    for flag in [*FLAGS[verb], *shared, *(ALPHA_FLAGS.get(verb, []) if is_alpha else [])]:
+        if "=" in flag:
+            parser.add_argument(flag.rstrip("=?"), required=flag.endswith("="))
         else:
             parser.add_argument(flag, action="store_true")
     return parser.parse_args(words)
@@ -49,6 +61,8 @@ def create(flags):
     hosts = max(1, int(flags.accelerator_type.split("-")[1]) // 8)
     for host in range(hosts):
         (ROOT / "hosts" / f"w-{host}").mkdir(parents=True)
+    if flags.internal_ips:
+        (ROOT / "no-external-addresses").touch()
     first_state = os.environ.get("FAKE_FIRST_STATE", "ACTIVE")
     state = {"state": first_state}
     if first_state == "FAILED":
@@ -59,23 +73,43 @@ def create(flags):
 def describe(resource):
     print(json.dumps(resource))
     state = resource["state"]
-    state["state"] = NEXT_STATE.get(state["state"], state["state"])
+    if state.get("stays_for"):
+        state["stays_for"] -= 1
+    else:
+        state["state"] = NEXT_STATE.get(state["state"], state["state"])
     RESOURCE.write_text(json.dumps(resource))
 
 
 def delete(flags, state):
-    if state not in ("ACCEPTED", "FAILED", "SUSPENDED") and not flags.force:
-        sys.exit(f"ERROR: FAILED_PRECONDITION: the queued resource is {state}")
+    if state not in DELETABLE and not (state == "ACTIVE" and flags.force):
+        sys.exit(f"ERROR: DeleteQueuedResource is not supported when state is {state}")
     RESOURCE.unlink()
     shutil.rmtree(ROOT / "hosts", ignore_errors=True)
+
+
+def require_key_in_agent(key):
+    """As gcloud does, this lets the copy go ahead if the key or the agent cannot be listed."""
+    if not shutil.which("ssh-add"):
+        return
+    own, held = (
+        subprocess.run(command, capture_output=True, text=True)
+        for command in (["ssh-keygen", "-lf", os.path.expanduser(key)], ["ssh-add", "-l"])
+    )
+    if own.returncode == held.returncode == 0 and own.stdout.split()[1] not in held.stdout:
+        sys.exit("ERROR: SSH Key is not present in the SSH agent.")
 
 
 def on_workers(verb, flags, state):
     if state != "ACTIVE":
         sys.exit("ERROR: NOT_FOUND: the node does not exist")
     assert flags.worker == "all"
+    has_route = flags.internal_ip or getattr(flags, "tunnel_through_iap", False)
+    if (ROOT / "no-external-addresses").exists() and not has_route:
+        sys.exit(255)
     homes = sorted((ROOT / "hosts").iterdir())
     if verb == "tpu-vm scp":
+        if len(homes) > 1:
+            require_key_in_agent(flags.ssh_key_file or "~/.ssh/google_compute_engine")
         source = Path(flags.operands[0])
         assert flags.recurse and flags.operands[1].endswith(":")
         for home in homes:
@@ -102,9 +136,11 @@ def on_workers(verb, flags, state):
 def main(words):
     with open(ROOT / "calls.jsonl", "a") as calls:
         print(json.dumps(words), file=calls)
+    is_alpha = words[0] == "alpha"
+    words = words[is_alpha:]
     assert words[:2] == ["compute", "tpus"]
     verb = " ".join(words[2:4])
-    flags = parse(verb, words[4:])
+    flags = parse(verb, words[4:], is_alpha)
     if (ROOT / f"refuse-{words[3]}").exists():
         sys.exit("ERROR: UNAVAILABLE: the service refused")
     if verb == "queued-resources create":

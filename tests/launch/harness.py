@@ -10,8 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from roberta_jax.cli import launch as cli
 
+PRETRAIN = ["pretrain", "--config", "pretrain:base", "--data", "gs://b/c", "--workdir=gs://b/run"]
 AWKWARD_WORDS = [
     "--config.a=two words",
     "--config.b=$(touch expanded) `touch expanded`; touch expanded",
@@ -32,11 +35,13 @@ esac
 FAKE_COMMAND = """
 trap 'exit 75' TERM
 printf '%s\\0' "$ROBERTA_JAX_CLUSTER" "$@" >arguments
+echo "$JAX_PLATFORMS" >platforms
 echo "training on $(hostname)" >&2
 echo $$ >pid.part; mv pid.part pid
 until [[ -s exit-with ]]; do sleep 0.02; done
 read -r code <exit-with; rm exit-with
 [[ $code == 0 && $(hostname) == w-1 ]] && echo '{"step": 10}'
+[[ -e last-words ]] && echo "$(<last-words)"
 echo "leaving with $code" >&2
 exit "$code"
 """
@@ -46,6 +51,20 @@ def launch(*words, command=()):
     parser = argparse.ArgumentParser()
     cli.add_arguments(parser)
     return cli.run(parser.parse_args(words), [str(word) for word in command])
+
+
+def launch_tpu(*options, command=PRETRAIN, type="v5litepod-16"):
+    return launch("tpu", "pod", "--zone", "us-west4-a", "--type", type, *options, command=command)
+
+
+def press_ctrl_c():
+    raise KeyboardInterrupt
+
+
+def detach(cloud, *options, **keywords):
+    cloud.events = [press_ctrl_c]
+    with pytest.raises(KeyboardInterrupt):
+        launch_tpu(*options, **keywords)
 
 
 def write_program(path, body):
@@ -102,7 +121,7 @@ class Cloud:
 
     def calls(self, verb=None):
         calls = map(json.loads, (self.root / "calls.jsonl").read_text().splitlines())
-        return [call for call in calls if verb in (None, call[3])]
+        return [call for call in calls if verb in (None, call[call.index("tpus") + 2])]
 
     def starts(self):
         return sum(any(word.endswith(" start") for word in call) for call in self.calls("ssh"))

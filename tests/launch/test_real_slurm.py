@@ -184,6 +184,28 @@ def test_a_cancelled_job_saves_and_stays_cancelled(stand_in, capsys):
     assert Path("saved-0").exists()
 
 
+def test_a_command_that_cannot_resume_is_not_requeued(stand_in, capsys):
+    job = submit(capsys, ["check"])
+    wait_until(Path("started-0").exists)
+    subprocess.run(["scancel", "--signal=TERM", job], check=True)
+    assert ending(job) == ("FAILED", 0)
+
+
+def test_a_real_run_is_requeued_while_it_reads_its_text(capsys):
+    command = tiny_pretraining(Path.cwd(), steps=2)
+    text = Path("text.txt").rename("whole.txt")
+    # Reading a pipe lasts until the writer closes it.
+    os.mkfifo("text.txt")
+    job = submit(capsys, command)
+    with open("text.txt", "w"):
+        subprocess.run(["scancel", "--signal=TERM", job], check=True)
+        wait_for_requeue(job)
+    text.replace("text.txt")
+    release(job)
+    assert ending(job) == ("COMPLETED", 1)
+    assert "Stopped on request" in Path(f"slurm-{job}.out").read_text()
+
+
 def test_a_real_run_is_signalled_requeued_and_finishes(capsys):
     job = submit(capsys, tiny_pretraining(Path.cwd(), steps=STEPS))
     run = Path("run")

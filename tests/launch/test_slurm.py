@@ -11,15 +11,30 @@ from tests.launch.harness import AWKWARD_WORDS, launch, write_program
 
 REPORTER = """
 import json, os, sys
-names = ["JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"]
+names = ["JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID", "JAX_PLATFORMS"]
 print(json.dumps([*map(os.environ.get, names), *sys.argv[1:]]))
-sys.exit(int(os.environ["EXIT_WITH"]))
+sys.exit(int(os.environ.get("EXIT_WITH", 0)))
 """
 
 
 def launch_slurm(*options, command=("pretrain",)):
     sizes = ["--nodes=2", "--gpus-per-node=8", "--time=12:00:00"]
     return launch("slurm", *sizes, *options, command=command)
+
+
+@pytest.fixture
+def run_script(programs):
+    """Runs a job's script as its second node would, with a command that reports what it got."""
+    Path("roberta_jax").mkdir()
+    Path("roberta_jax/__init__.py").touch()
+    Path("roberta_jax/__main__.py").write_text(REPORTER)
+    write_program(programs / "srun", 'while [[ $1 == -* ]]; do shift; done; SLURM_PROCID=1 "$@"')
+    write_program(programs / "squeue", "echo ${JOB_STATE:-RUNNING}")
+    write_program(programs / "scontrol", "[[ $1 == show ]] && printf 'a\\nb\\n' || touch \"$*\"")
+    slurm = {"SLURM_JOB_ID": "42", "SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_NUM_NODES": "2"}
+    return lambda job, **variables: subprocess.run(
+        ["bash", "-c", job.script()], env=os.environ | slurm | variables, stdout=subprocess.PIPE
+    )
 
 
 def test_submission_matches_the_dry_run(programs, capsys):
@@ -58,21 +73,44 @@ def test_submission_matches_the_dry_run(programs, capsys):
         (75, "COMPLETING", False),
     ],
 )
-def test_the_script_requeues_only_a_preempted_job(programs, code, job_state, requeued):
-    Path("roberta_jax").mkdir()
-    Path("roberta_jax/__init__.py").touch()
-    Path("roberta_jax/__main__.py").write_text(REPORTER)
-    write_program(programs / "srun", 'while [[ $1 == -* ]]; do shift; done; SLURM_PROCID=1 "$@"')
-    write_program(programs / "squeue", f"echo {job_state}")
-    write_program(programs / "scontrol", "[[ $1 == show ]] && printf 'a\\nb\\n' || touch \"$*\"")
-    slurm = {"SLURM_JOB_ID": "42", "SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_NUM_NODES": "2"}
-    result = subprocess.run(
-        ["bash", "-c", Job(["pretrain", *AWKWARD_WORDS], 2, 8, "60", []).script()],
-        env=os.environ | slurm | {"EXIT_WITH": str(code)},
-        stdout=subprocess.PIPE,
-    )
-    assert json.loads(result.stdout) == ["a:20042", "2", "1", "pretrain", *AWKWARD_WORDS]
+def test_the_script_requeues_only_a_preempted_job(run_script, code, job_state, requeued):
+    job = Job(["pretrain", *AWKWARD_WORDS], 2, 8, "60", [])
+    result = run_script(job, EXIT_WITH=str(code), JOB_STATE=job_state)
+    assert json.loads(result.stdout) == ["a:20042", "2", "1", "cuda", "pretrain", *AWKWARD_WORDS]
     assert (result.returncode, Path("requeue 42").exists()) == (code, requeued)
+
+
+@pytest.mark.parametrize(
+    ("command", "resumes"),
+    [
+        ("check", False),
+        ("evaluate run --data d", False),
+        ("demo", False),
+        ("demo --workdir d", True),
+        ("prepare text", True),
+    ],
+)
+def test_only_a_command_that_resumes_is_signalled_and_requeued(run_script, command, resumes):
+    job = Job(command.split(), 1, 0, "60", [])
+    assert run_script(job, EXIT_WITH="143").returncode == 143
+    assert Path("requeue 42").exists() == resumes
+    assert any(option.startswith("--signal") for option in job.sbatch_command()) == resumes
+
+
+@pytest.mark.parametrize(
+    ("gpus", "options", "inherited", "platform"),
+    [
+        (4, [], "", "cuda"),
+        (4, [], "cuda,cpu", "cuda"),
+        (4, [], "rocm", "rocm"),
+        (0, ["--gres=nvme:1,gpu:a100:2"], "cpu", "cuda"),
+        (0, ["--gpus=2"], "", "cuda"),
+        (0, ["--partition=gpu"], "", "cpu"),
+    ],
+)
+def test_a_job_that_asks_for_gpus_cannot_use_cpus(run_script, gpus, options, inherited, platform):
+    result = run_script(Job(["check"], 2, gpus, "60", options), JAX_PLATFORMS=inherited)
+    assert json.loads(result.stdout)[3] == platform
 
 
 def test_the_users_cpu_count_replaces_the_default():

@@ -7,29 +7,16 @@ from pathlib import Path
 import pytest
 
 from roberta_jax.errors import InputError, RunError
-from roberta_jax.launch import supervisor
-from roberta_jax.launch.record import folder_of, sole_launcher
-from tests.launch.harness import AWKWARD_WORDS, launch
-
-PRETRAIN = ["pretrain", "--config", "pretrain:base", "--data", "gs://b/c", "--workdir=gs://b/run"]
-
-
-def launch_tpu(*options, command=PRETRAIN, type="v5litepod-16"):
-    return launch("tpu", "pod", "--zone", "us-west4-a", "--type", type, *options, command=command)
+from roberta_jax.launch import supervisor, tpu
+from roberta_jax.launch.pod import Pod
+from roberta_jax.launch.programs import ProgramError
+from roberta_jax.launch.record import Record, folder_of, sole_launcher
+from roberta_jax.launch.workers import Workers
+from tests.launch.harness import AWKWARD_WORDS, PRETRAIN, detach, launch, launch_tpu
 
 
 def printed(capsys):
     return json.loads(capsys.readouterr().out.splitlines()[-1])
-
-
-def press_ctrl_c():
-    raise KeyboardInterrupt
-
-
-def detach(cloud, *options, **keywords):
-    cloud.events = [press_ctrl_c]
-    with pytest.raises(KeyboardInterrupt):
-        launch_tpu(*options, **keywords)
 
 
 def received(home):
@@ -89,6 +76,7 @@ def test_arguments_reach_every_worker_as_text(cloud, tmp_path):
     expected = ["tpu", "-m", "roberta_jax", *PRETRAIN, *AWKWARD_WORDS]
     assert [received(home) for home in cloud.homes] == [expected, expected]
     assert not list(tmp_path.rglob("expanded"))
+    assert {(home / "platforms").read_text() for home in cloud.homes} == {"tpu,cpu\n"}
 
 
 def test_interruptions_on_an_active_pod_restart_all_workers(cloud, monkeypatch):
@@ -263,11 +251,76 @@ def test_a_silent_worker_is_never_taken_for_finished(cloud, monkeypatch):
     assert cloud.exists
 
 
-def test_a_failed_deletion_says_that_the_pod_is_billed(cloud):
+def test_a_failed_deletion_says_that_the_pod_is_billed(cloud, capsys):
     (cloud.root / "refuse-delete").touch()
     cloud.events = [cloud.finish]
     with pytest.raises(RunError, match="finished, but .* may still be billed"):
         launch_tpu()
+    assert printed(capsys)["result"] == {"step": 10}
+
+
+@pytest.mark.parametrize("state", ["PROVISIONING", "SUSPENDING"])
+def test_deletion_waits_for_a_state_that_allows_it(cloud, monkeypatch, state):
+    folder_of("pod").mkdir(parents=True)
+    Record(Pod("pod", "z", "v4-16", None, False), PRETRAIN).save()
+    pauses = []
+    monkeypatch.setattr(supervisor.time, "sleep", pauses.append)
+    cloud.set_state(state, stays_for=supervisor.MAX_TRIES + 1)
+    launch("delete", "pod")
+    assert len(pauses) > supervisor.MAX_TRIES and all(pauses)
+    assert (len(cloud.calls("delete")), cloud.exists) == (1, False)
+
+
+def test_a_failed_check_shows_process_0s_result_before_the_pod_goes(cloud):
+    report, shown = {"passed": False, "checks": [{"name": "collective", "passed": False}]}, []
+
+    def fail():
+        words = ["Downloading...\n12", f"A banner\n{json.dumps(report)}\nGoodbye", "[1]"]
+        for home, text in zip(cloud.homes, words, strict=True):
+            (home / "last-words").write_text(text)
+        cloud.exit_with(1, 1, 1)
+
+    cloud.events = [fail]
+    pod = Pod("pod", "z", "v4-24", None, False)
+    with pytest.raises(RunError, match="exited 1"):
+        tpu.launch(pod, ["check"], False, lambda output: shown.append((output, cloud.exists)))
+    assert shown == [({"name": "pod", "outcome": "failed", "kept": False, "result": report}, True)]
+    assert not cloud.exists
+
+
+def test_a_dropped_connection_does_not_lose_the_result(cloud, capsys, monkeypatch):
+    read = Workers.result
+    failures = [ProgramError("Connection reset")]
+
+    def read_or_fail(workers):
+        if failures:
+            raise failures.pop()
+        return read(workers)
+
+    monkeypatch.setattr(Workers, "result", read_or_fail)
+    cloud.events = [cloud.finish]
+    launch_tpu(command=["check", "--workdir=gs://b/check"])
+    assert printed(capsys)["result"] == {"step": 10}
+
+
+@pytest.mark.parametrize("is_preempted", [False, True])
+def test_a_command_that_cannot_resume_is_not_restarted_for_ever(cloud, monkeypatch, is_preempted):
+    monkeypatch.setattr(supervisor, "MAX_FRESH_STARTS", 2)
+    last = (lambda: cloud.suspend("SERVICE")) if is_preempted else cloud.terminate
+    cloud.events = [cloud.terminate, last]
+    with pytest.raises(RunError, match="`evaluate` cannot resume, and was interrupted 2 times"):
+        launch_tpu("--spot", command=["evaluate", "gs://b/run", "--data=gs://b/d"], type="v4-8")
+    assert (cloud.starts(), len(cloud.calls("create")), cloud.exists) == (2, 1, False)
+
+
+def test_a_record_without_gcloud_options_reattaches(cloud):
+    detach(cloud, type="v4-8")
+    path = folder_of("pod") / "launch.json"
+    stored = json.loads(path.read_text())
+    del stored["pod"]["gcloud_options"]
+    path.write_text(json.dumps(stored))
+    detach(cloud, type="v4-8")
+    assert (len(cloud.calls("create")), cloud.starts()) == (1, 1)
 
 
 def test_dry_run_prints_what_a_launch_runs(cloud, capsys):
@@ -299,7 +352,7 @@ def test_only_dry_run_works_without_gcloud():
         ("v4-16", [], "pretrain --tokenizer bin", "--tokenizer bin"),
         ("v4-16", [], "evaluate gs://b/run,bin@10 --data gs://b/d", "bin@10"),
         ("v4-16", [], "pretrain --config missing.py:base", "missing.py does not exist"),
-        ("v4-16", [], "export gs://b/run", "Choose from: pretrain"),
+        ("v4-16", [], "export gs://b/run", "Choose from: check, pretrain"),
         ("v4-16", [], "", "after `--`"),
         ("v5e-16", [], "pretrain", "as in v5litepod-64"),
     ],

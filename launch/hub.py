@@ -1,0 +1,45 @@
+"""Whether a pod can fetch a command's hub models. It gets neither your token nor your mirror."""
+
+import os
+from collections.abc import Sequence
+
+from roberta_jax.errors import InputError
+from roberta_jax.launch.command import Argument, hub_models
+
+PUBLIC_HUB = "https://huggingface.co"
+
+
+def check_hub_models(command: Sequence[str]) -> None:
+    for model in hub_models(command):
+        if obstacle := _obstacle(model):
+            raise InputError(
+                f"The pod could not fetch {model.value}: {obstacle}\nIf this machine can, put it "
+                f"in a bucket and name that, as with `roberta-jax export {model.value} --out "
+                "gs://BUCKET/model`."
+            )
+
+
+def _obstacle(model: Argument) -> str | None:
+    if (os.environ.get("HF_ENDPOINT") or PUBLIC_HUB).rstrip("/") != PUBLIC_HUB:
+        return "HF_ENDPOINT names a mirror here, and the pod would ask the public hub."
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    name, _, revision = model.value.partition("@")
+    try:
+        url = huggingface_hub.hf_hub_url(
+            name, "config.json", revision=revision or None, endpoint=PUBLIC_HUB
+        )
+        huggingface_hub.get_hf_file_metadata(url, token=False)
+    except errors.GatedRepoError:
+        return "it is gated, and the pod has no token."
+    except errors.RepositoryNotFoundError:
+        return "it does not exist, or it is private and the pod has no token."
+    except errors.RevisionNotFoundError:
+        return f"it has no revision {revision}."
+    except errors.EntryNotFoundError:
+        return None if model.option == "--tokenizer" else "it has no config.json."
+    except Exception as error:  # The hub client passes on its HTTP library's errors.
+        cause = str(error).strip().partition("\n")[0]
+        return f"asking the hub without a token failed. {cause}"
+    return None
