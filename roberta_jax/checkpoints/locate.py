@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_PATTERN, read_huggingface
-from roberta_jax.checkpoints.orbax_store import DamagedCheckpoint
+from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folder
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
@@ -41,13 +41,18 @@ def open_tokenizer(source: PathLike) -> Tokenizer:
 
 def _split_step(source: str) -> tuple[str, int | None]:
     name, _, step = source.rpartition("@")
-    if name and step.isdecimal() and not as_path(source).exists() and as_path(name).exists():
+    if name and step.isdecimal() and not _exists(source) and _exists(name):
         return name, int(step)
     return source, None
 
 
+def _exists(name: str) -> bool:
+    with reaching(as_path(name)):
+        return as_path(name).exists()
+
+
 def _folder(name: str, hub_files: Sequence[str]) -> Path:
-    if as_path(name).exists():
+    if _exists(name):
         return as_path(name)
     repository, _, revision = name.partition("@")
     # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.

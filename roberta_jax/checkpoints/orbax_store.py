@@ -9,18 +9,13 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from roberta_jax.checkpoints.read_errors import exists, reaching, reading_checkpoint
 from roberta_jax.errors import RunError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.storage import Path, read_ahead, read_json
 
 # In a bucket an unfinished checkpoint already has its final name, and lacks only this file.
 COMMIT_FILE = "commit_success.txt"
-# Status codes that say nothing about the checkpoint itself.
-_NOT_DAMAGE = ("RESOURCE_EXHAUSTED", "UNAVAILABLE", "PERMISSION_DENIED", "UNAUTHENTICATED")
-
-
-class DamagedCheckpoint(Exception):
-    pass
 
 
 class CheckpointStore:
@@ -36,11 +31,10 @@ class CheckpointStore:
     def steps(self) -> list[int]:
         """The finished checkpoints, oldest first."""
         steps = self.begun_steps()
-        finished = read_ahead(lambda step: (self.path(step) / COMMIT_FILE).exists(), steps)
-        return list(itertools.compress(steps, finished))
+        return list(itertools.compress(steps, read_ahead(self._is_finished, steps)))
 
     def read_progress(self, step: int) -> dict[str, Any]:
-        with self._reading(step):
+        with reading_checkpoint(self.path(step)):
             return read_json(self.path(step) / "progress" / "metadata")
 
     def read_parameters(self, step: int, shapes: Parameters) -> Parameters:
@@ -67,25 +61,20 @@ class CheckpointStore:
                 path.rmtree()
 
     def _entries(self) -> list[Path]:
-        return list(self.folder.iterdir()) if self.folder.exists() else []
+        with reaching(self.folder):
+            return list(self.folder.iterdir()) if exists(self.folder) else []
+
+    def _is_finished(self, step: int) -> bool:
+        with reaching(self.path(step)):
+            return exists(self.path(step) / COMMIT_FILE)
 
     def _restore(self, step: int, item: str, shapes: Any, restore_args: Any) -> Any:
         # The bare handler has no barrier, so a host that meets damage strands no other.
         arguments = ocp.args.PyTreeRestore(shapes, restore_args=restore_args)
-        with self._reading(step):
-            return ocp.PyTreeCheckpointHandler().restore(self.path(step) / item, args=arguments)
-
-    @contextlib.contextmanager
-    def _reading(self, step: int) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Orbax and TensorStore report damage in many ways.
-            cause = str(error).strip().partition("\n")[0][:200]
-            if isinstance(error, MemoryError | PermissionError) or cause.startswith(_NOT_DAMAGE):
-                raise
-            raise DamagedCheckpoint(
-                f"Cannot read the checkpoint {self.path(step)}: {cause}"
-            ) from error
+        folder = self.path(step) / item
+        with reading_checkpoint(self.path(step)):
+            folder.stat()  # Orbax takes a folder that the disk fails to show for a missing one.
+            return ocp.PyTreeCheckpointHandler().restore(folder, args=arguments)
 
 
 class CheckpointWriter:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from roberta_jax.checkpoints.orbax_store import CheckpointStore
+from roberta_jax.checkpoints.read_errors import exists, reaching
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
@@ -52,7 +53,8 @@ def _short(source: str) -> str:
 
 
 def is_run_folder(path: Path) -> bool:
-    return (path / RUN_FILE).exists()
+    with reaching(path):
+        return exists(path / RUN_FILE)
 
 
 class RunFolder:
@@ -61,7 +63,8 @@ class RunFolder:
         self.checkpoints = CheckpointStore(path / "checkpoints")
 
     def read(self) -> RunRecord:
-        stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
+        with reaching(self.path / RUN_FILE):
+            stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
         with interpreting(self.path / RUN_FILE):
             head: Any = {
                 key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
@@ -72,11 +75,11 @@ class RunFolder:
 
     def started_run(self) -> RunRecord | None:
         """The run held here, if it has produced anything that could be lost."""
-        has_results = any((self.path / name).exists() for name in ("metrics.jsonl", "metrics"))
+        has_results = self._holds("metrics.jsonl") or self._holds("metrics")
         if is_run_folder(self.path):
             return self.read() if has_results or self.checkpoints.steps() else None
         for name in ("checkpoints", "metrics.jsonl", "metrics", TOKENIZER_FILE):
-            if (self.path / name).exists():
+            if self._holds(name):
                 raise InputError(
                     f"{self.path} holds {name} but is not a run. Use another --workdir."
                 )
@@ -124,7 +127,12 @@ class RunFolder:
                 )
 
     def read_tokenizer(self) -> Tokenizer:
-        return read_tokenizer(self.path)
+        with reaching(self.path / TOKENIZER_FILE):
+            return read_tokenizer(self.path)
+
+    def _holds(self, name: str) -> bool:
+        with reaching(self.path):
+            return exists(self.path / name)
 
 
 def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:

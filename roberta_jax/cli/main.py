@@ -1,12 +1,13 @@
 """`roberta-jax`: results go to stdout as JSON, everything else to stderr."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import roberta_jax
 from roberta_jax.cli import launch, process
@@ -24,10 +25,11 @@ _COMPUTING = (*_TRAINING, "evaluate", "predict", "submission", "check")
 def run() -> NoReturn:
     words = sys.argv[1:]
     process.set_up_process()
-    if words and words[0] in _TRAINING:
+    if words and words[0] in (*_TRAINING, "prepare"):
         process.stop_on_sigterm()
     try:
-        status = main(words, owns_process=True)
+        with process.stdout_for_results():
+            status = main(words, owns_process=True)
     except Exception:
         traceback.print_exc()
         status = FAILED
@@ -78,13 +80,17 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
         given["overrides"] = overrides
     elif overrides:
         raise InputError(f"`{command}` takes no --config.KEY settings; see its --help.")
-    if owns_process and command in _COMPUTING:
-        tune_for_cpu()
-    if command in (*_COMPUTING, "export", "plan"):
-        process.set_up_jax(given.get("workdir", ""))
-    workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
-    result = workflow(**given)
-    _print(result, indent=2 if sys.stdout.isatty() or "show" in given else None)
+    stdout = sys.stdout
+    # Libraries and config files print too. `augment` alone writes its own result.
+    with contextlib.redirect_stdout(stdout if command == "augment" else sys.stderr):
+        if owns_process and command in _COMPUTING:
+            tune_for_cpu()
+        if command in (*_COMPUTING, "export", "plan"):
+            process.set_up_jax(given.get("workdir", ""))
+        workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
+        result = workflow(**given)
+        _print(result, stdout, 2 if stdout.isatty() or "show" in given else None)
+    stdout.flush()
     return FAILED if command == "check" and not result["passed"] else 0
 
 
@@ -94,12 +100,17 @@ def _check(words: list[str]) -> None:
 
     words, overrides = split_overrides(words)
     if config := getattr(build_parser().parse_args(words), "config", None):
-        resolve_config(config, overrides)
+        with contextlib.redirect_stdout(sys.stderr):
+            resolve_config(config, overrides)
 
 
-def _print(result: Any, indent: int | None) -> None:
+def _print(result: Any, file: TextIO, indent: int | None) -> None:
     if isinstance(result, Iterator):
         for item in result:
-            _print(item, indent=None)
+            _print(item, file, indent=None)
     elif result is not None and process.speaks_for_the_job():
-        print(json.dumps(result, ensure_ascii=False, indent=indent, default=str), flush=True)
+        print(
+            json.dumps(result, ensure_ascii=False, indent=indent, default=str),
+            file=file,
+            flush=True,
+        )

@@ -5,13 +5,21 @@ import logging
 import os
 import signal
 import sys
+import threading
+import time
 import warnings
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from roberta_jax.cli.cpu_memory import tune_for_cpu
-from roberta_jax.errors import Preempted
+from roberta_jax.training import signals
 from roberta_jax.training.cluster_environment import describes_cluster
-from roberta_jax.training.signals import note_sigterm
+
+logger = logging.getLogger(__name__)
+
+# After SIGTERM, for a process that has nothing to save.
+SECONDS_TO_STOP_ALONE = 10
+SECONDS_TO_STOP_TOGETHER = 30
 
 # Not GRPC_VERBOSITY=NONE: that also hides why native code aborts.
 _QUIET = {
@@ -30,10 +38,10 @@ class _StderrHandler(logging.Handler):
 
 
 def set_up_logging() -> None:
-    logger = logging.getLogger("roberta_jax")
-    logger.handlers = [_StderrHandler()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    package = logging.getLogger("roberta_jax")
+    package.handlers = [_StderrHandler()]
+    package.setLevel(logging.INFO)
+    package.propagate = False
     # Our own messages report whatever of Orbax's and TFDS's logging matters.
     for library in ("absl", "asyncio"):
         logging.getLogger(library).disabled = True
@@ -52,10 +60,6 @@ def set_up_process() -> None:
         os.environ.setdefault(name, value)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    if describes_cluster(os.environ):
-        # Gloo prints to the standard output, which is for results alone.
-        sys.stdout = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)
     # After a save has failed, each of its other writes finds nobody waiting for it.
     sys.unraisablehook = _report_unraisable
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")
@@ -90,13 +94,42 @@ def set_up_jax(workdir: str = "") -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
 
 
+@contextlib.contextmanager
+def stdout_for_results() -> Iterator[None]:
+    """Only `sys.stdout` reaches the standard output, and only within this block.
+
+    What native code and child processes print there, as Gloo does, goes to the standard error.
+    """
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as results:
+        os.dup2(2, 1)
+        with contextlib.redirect_stdout(results):
+            yield
+
+
 def stop_on_sigterm() -> None:
     """Before the training loop there is nothing to save, but a cluster has to stop together."""
+    has_peers = describes_cluster(os.environ) and os.environ.get("JAX_NUM_PROCESSES") != "1"
+    signal.signal(signal.SIGTERM, signals.note_sigterm if has_peers else signals.obey_sigterm)
+    # A handler has to wait for native code to return; this pipe hears of a signal at once.
+    arrivals, sender = os.pipe()
+    os.set_blocking(sender, False)
+    signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    threading.Thread(target=_enforce_sigterm, args=(arrivals,), daemon=True).start()
 
-    def stop(*_: Any) -> NoReturn:
-        raise Preempted("Stopped on request; the same command resumes.")
 
-    signal.signal(signal.SIGTERM, note_sigterm if describes_cluster(os.environ) else stop)
+def _enforce_sigterm(arrivals: int) -> NoReturn:
+    """Leave without the main thread if that is stuck, as in a wait for a host that has gone."""
+    while signal.SIGTERM not in os.read(arrivals, 64):
+        pass
+    is_alone = signal.getsignal(signal.SIGTERM) is signals.obey_sigterm
+    # JAX aborts the others when process 0 goes, so it goes last.
+    delay = 2 if os.environ.get("JAX_PROCESS_ID") == "0" else 0
+    while True:
+        time.sleep(SECONDS_TO_STOP_ALONE if is_alone else SECONDS_TO_STOP_TOGETHER + delay)
+        if not signals.has_work_to_save():
+            logger.warning(signals.STOPPED)
+            os._exit(os.EX_TEMPFAIL)
 
 
 def speaks_for_the_job() -> bool:

@@ -1,5 +1,7 @@
 """Records from TensorFlow Datasets."""
 
+import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +28,19 @@ def read_tfds(source: str, split: str) -> Iterator[Record]:
     try:
         builder = tfds.builder(name)
         if not builder.is_prepared():
+            missing = _missing_packages(builder)
+            # TFDS would miss them only after the download, and name one at a time.
+            if missing and not tfds.is_dataset_on_gcs(builder.info.full_name):
+                raise _needs_packages(source, missing)
             builder.download_and_prepare()
         dataset = builder.as_dataset(split=split, shuffle_files=False)
+    except InputError:
+        raise
     except Exception as error:  # Each builder fails in its own way.
-        raise InputError(f"Cannot load {source}: {str(error).strip().splitlines()[0]}") from None
+        if module := re.search(r"No module named '(\w+)", str(error)):
+            raise _needs_packages(source, [module[1]]) from None
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"Cannot load {source}: {cause}") from None
     classes = {
         key: feature.names
         for key, feature in builder.info.features.items()
@@ -40,6 +51,33 @@ def read_tfds(source: str, split: str) -> Iterator[Record]:
         for key, names in classes.items():
             values[key] = names[values[key]] if values[key] >= 0 else None
         yield Record(values, f"{source}, {split} example {number}")
+
+
+def _missing_packages(builder: Any) -> list[str]:
+    """Of those that the builder's code takes from `tfds.core.lazy_imports`."""
+    try:
+        code = inspect.getsource(type(builder))
+    except (OSError, TypeError):  # A class from a notebook has no source file.
+        return []
+    names = sorted(set(re.findall(r"\blazy_imports\.(\w+)", code)))
+    return [name for name in names if not _can_import(name)]
+
+
+def _can_import(name: str) -> bool:
+    import tensorflow_datasets as tfds
+
+    try:
+        getattr(tfds.core.lazy_imports, name)
+    except ImportError:
+        return False
+    return True
+
+
+def _needs_packages(source: str, modules: list[str]) -> InputError:
+    return InputError(
+        f"To prepare {source}, TFDS needs Python packages that are not installed: "
+        f"{', '.join(modules)}. Install them, or point TFDS_DATA_DIR at a prepared copy."
+    )
 
 
 def _plain(value: Any) -> Any:

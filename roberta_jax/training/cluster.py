@@ -2,13 +2,15 @@
 
 import concurrent.futures
 import contextlib
+import itertools
 import json
 import logging
 import os
+import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -19,7 +21,7 @@ from roberta_jax.errors import InputError, Preempted, RunError
 from roberta_jax.training.accelerators import find_devices
 from roberta_jax.training.cluster_environment import LAUNCHER_VARIABLE, VARIABLES, cluster_settings
 from roberta_jax.training.hardware import is_out_of_memory
-from roberta_jax.training.signals import take_sigterm
+from roberta_jax.training.signals import stop_deferring_sigterm, take_sigterm
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,10 @@ WAIT_VARIABLE = "ROBERTA_JAX_WAIT_SECONDS"
 DEFAULT_WAIT_SECONDS = 1800
 # Say what is awaited before JAX, which ends the job after 100 s without a host's heartbeat.
 NOTICE_SECONDS = 60
+# A message passes through every device's memory, so a long one goes in parts.
+PART_BYTES = 2**22
+
+Result = TypeVar("Result")
 
 
 def join_cluster() -> None:
@@ -42,6 +48,8 @@ def join_cluster() -> None:
     with _watched("every process to join the cluster"):
         jax.distributed.initialize(**settings, initialization_timeout=wait_seconds() + 30)
         find_devices()
+    if jax.process_count() == 1:
+        stop_deferring_sigterm()
 
 
 def _refuse_to_work_alone() -> None:
@@ -113,13 +121,13 @@ def true_everywhere(value: bool, what: str) -> bool:
         return bool(multihost_utils.process_allgather(np.int32(value)).all())
 
 
-def on_leader(what: str, work: Callable[[], Any]) -> Any:
-    """Do `work` once, and give every process its result, as JSON, or its error.
+def on_leader(what: str, work: Callable[[], Result]) -> Result:
+    """Do `work` once, and give every process a copy of its result, or its error.
 
     The others wait for as long as the leader keeps reporting progress.
     """
     if jax.process_count() == 1:
-        return json.loads(json.dumps(work()))
+        return work()
     future: concurrent.futures.Future = concurrent.futures.Future()
     if is_leader():
         threading.Thread(target=_resolve, args=(future, work), daemon=True).start()
@@ -142,6 +150,38 @@ def on_leader(what: str, work: Callable[[], Any]) -> Any:
         raise (InputError if message["is_input_error"] else RunError)(message["error"])
 
 
+def from_leader(what: str, items: Iterable[Result]) -> Iterator[Result]:
+    """Give every process the items, one at a time. Only process 0 advances the lazy `items`."""
+    remaining = iter(items)
+    while taken := on_leader(what, lambda: list(itertools.islice(remaining, 1))):
+        yield taken[0]
+
+
+def from_every_host(value: Any, what: str) -> list[Any]:
+    """Each process's value, as JSON, in the order of the processes."""
+    content = json.dumps(value).encode()
+    if jax.process_count() == 1:
+        return [json.loads(content)]
+    with waiting_for(f"every process to report {what}"):
+        longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
+        padded = np.frombuffer(content.ljust(2 ** (longest + 255).bit_length()), np.uint8)
+        return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def on_every_host(what: str, work: Callable[[], Result]) -> Result:
+    """Do `work` in each process. If it fails in one, all fail and name the cause."""
+    if jax.process_count() == 1:
+        return work()
+    future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+    _resolve(future, work)
+    error = future.exception()
+    causes = from_every_host(None if error is None else str(error), f"on {what}")
+    failed = [index for index, cause in enumerate(causes) if cause is not None]
+    if failed and error is None:
+        raise RunError(f"Process {failed[0]} failed while {what}. {causes[failed[0]]}")
+    return future.result()
+
+
 def _resolve(future: concurrent.futures.Future, work: Callable[[], Any]) -> None:
     try:
         future.set_result(work())
@@ -161,21 +201,9 @@ def _status(future: concurrent.futures.Future, what: str, started: float) -> dic
 
 
 def _broadcast(message: Any) -> Any:
-    content = json.dumps(message).encode()
+    share, content = multihost_utils.broadcast_one_to_all, pickle.dumps(message)
+    (length,) = share(np.array([len(content)], np.uint32)).tolist()
     # Sizes are rounded up to a power of two, because each new size is compiled.
-    size = int(
-        multihost_utils.broadcast_one_to_all(np.int32(2 ** (len(content) + 255).bit_length()))
-    )
-    padded = np.frombuffer(content.ljust(size)[:size], np.uint8)
-    return json.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
-
-
-def from_every_host(value: Any, what: str) -> list[Any]:
-    """Each process's value, as JSON, in the order of the processes."""
-    content = json.dumps(value).encode()
-    if jax.process_count() == 1:
-        return [json.loads(content)]
-    with waiting_for(f"every process to report {what}"):
-        longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
-        padded = np.frombuffer(content.ljust(2 ** (longest + 255).bit_length()), np.uint8)
-        return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+    size = min(PART_BYTES, 2 ** (length + 255).bit_length())
+    parts = (content[start : start + size].ljust(size) for start in range(0, length, size))
+    return pickle.loads(b"".join(share(np.frombuffer(x, np.uint32)).tobytes() for x in parts))

@@ -1,21 +1,24 @@
 """When checkpoints are kept, and which one a run resumes from."""
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from roberta_jax.checkpoints.orbax_store import (
-    COMMIT_FILE,
-    CheckpointStore,
-    CheckpointWriter,
-    DamagedCheckpoint,
-)
+from roberta_jax.checkpoints.orbax_store import COMMIT_FILE, CheckpointStore, CheckpointWriter
+from roberta_jax.checkpoints.read_errors import DamagedCheckpoint
 from roberta_jax.errors import InputError
 from roberta_jax.storage import in_bucket
-from roberta_jax.training.cluster import is_leader, on_leader, true_everywhere, waiting_for
+from roberta_jax.training.cluster import (
+    is_leader,
+    on_every_host,
+    on_leader,
+    true_everywhere,
+    waiting_for,
+)
 from roberta_jax.training.step import State
 
 logger = logging.getLogger(__name__)
@@ -43,13 +46,8 @@ def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | N
     """Read the newest checkpoint that is whole."""
     steps = on_leader("listing checkpoints", lambda: _resumable_steps(store))
     for step in reversed(steps):
-        restored = None
-        try:
-            parameters = store.read_sharded(step, "parameters", shapes.parameters)
-            moments = store.read_sharded(step, "optimizer", shapes.moments)
-            restored = State(parameters, moments), Progress(**store.read_progress(step))
-        except DamagedCheckpoint as error:
-            logger.warning(str(error))
+        read = functools.partial(_read_if_whole, store, step, shapes)
+        restored = on_every_host(f"reading checkpoint {step}", read)
         if true_everywhere(restored is not None, f"every process to read checkpoint {step}"):
             if step != steps[-1]:
                 logger.warning(f"Falling back to the checkpoint of step {step:,}.")
@@ -57,6 +55,18 @@ def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | N
     if steps:
         raise InputError(f"No checkpoint in {store.folder} can be read. Nothing was changed.")
     return None
+
+
+def _read_if_whole(
+    store: CheckpointStore, step: int, shapes: State
+) -> tuple[State, Progress] | None:
+    try:
+        parameters = store.read_sharded(step, "parameters", shapes.parameters)
+        moments = store.read_sharded(step, "optimizer", shapes.moments)
+        return State(parameters, moments), Progress(**store.read_progress(step))
+    except DamagedCheckpoint as error:
+        logger.warning(str(error))
+        return None
 
 
 def _resumable_steps(store: CheckpointStore) -> list[int]:

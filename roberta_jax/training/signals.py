@@ -6,13 +6,37 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import NoReturn
+
+from roberta_jax.errors import Preempted
+
+STOPPED = "Stopped on request; the same command resumes."
 
 _terminated = threading.Event()
+_training = threading.Event()
 
 
 def note_sigterm(*_: object) -> None:
     """A signal handler that leaves it to the run to stop, at a point all hosts agree on."""
     _terminated.set()
+
+
+def obey_sigterm(*_: object) -> NoReturn:
+    """A signal handler for a process that has nothing to save and nobody to agree with."""
+    _terminated.set()  # In case a library swallows the exception.
+    raise Preempted(STOPPED)
+
+
+def stop_deferring_sigterm() -> None:
+    """For a process that turns out to be the whole of its cluster."""
+    if signal.getsignal(signal.SIGTERM) is note_sigterm:
+        signal.signal(signal.SIGTERM, obey_sigterm)
+        if was_terminated():
+            obey_sigterm()
+
+
+def has_work_to_save() -> bool:
+    return _training.is_set()
 
 
 def was_terminated() -> bool:
@@ -33,12 +57,14 @@ def deferring_sigterm() -> Iterator[None]:
         yield
         return
     previous = signal.signal(signal.SIGTERM, note_sigterm)
+    _training.set()
     try:
         yield
     except BaseException:
         _terminated.clear()
         raise
     finally:
+        _training.clear()
         signal.signal(signal.SIGTERM, previous)
 
 

@@ -9,7 +9,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, write_whole
 from roberta_jax.tasks.finetuning import score_examples
 from roberta_jax.text.files import file_type
-from roberta_jax.training.cluster import is_leader, join_cluster
+from roberta_jax.training.cluster import is_leader, join_cluster, on_every_host
 from roberta_jax.workflows.ensemble import Models, as_ensemble, open_models
 from roberta_jax.workflows.evaluate_mlm import evaluate_mlm
 from roberta_jax.workflows.inference_settings import inference_config, required_head
@@ -37,7 +37,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns `examples` and the task's metrics. `predictions` names a file to write."""
     join_cluster()
-    models, sources = open_models(model), as_sources(data)
+    sources = as_sources(data)
+    models = on_every_host("opening the model", lambda: open_models(model))
     stored = models[0]
     head = required_head(stored)
     config = inference_config(stored, task or default_task(stored), overrides)
@@ -68,7 +69,9 @@ def evaluate(
         )
     runner = runtime.prediction_runner(supervised, config.data.pack, config.train.batch_size)
     runner = as_ensemble(runner, models, config, overrides)
-    parameters = runtime.devices.place_parameters(stored.parameters)
+    parameters = runtime.devices.place_parameters(
+        on_every_host("reading the model", lambda: stored.parameters)
+    )
     scores, predicted = score_examples(supervised, runner, parameters, examples)
     if predictions and is_leader():
         write_whole(as_path(predictions), supervised.predictions_file(examples, predicted))

@@ -1,4 +1,4 @@
-"""A masked language model's loss on a text."""
+"""A masked language model's loss on a text. Process 0 reads it, and sends the others its tokens."""
 
 import logging
 import tempfile
@@ -17,6 +17,7 @@ from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path
 from roberta_jax.tasks.mlm import MaskedLMScorer
+from roberta_jax.training.cluster import from_leader, on_every_host, on_leader
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.runtime import Runtime
 from roberta_jax.workflows.settings import Overrides
@@ -43,7 +44,8 @@ def evaluate_mlm(
         # That run kept its sources apart, so it is apart that they can be recognised.
         sources = [x for name in data for x in corpora.open_sources([name], config.data, encoding)]
     corpora.adopt_reading(sources, config.data, overrides)
-    is_training_text = any(corpora.text_digest(source) in model.trained_on for source in sources)
+    digests = on_leader("reading the data", lambda: list(map(corpora.text_digest, sources)))
+    is_training_text = any(digest in model.trained_on for digest in digests)
     if is_training_text and split != "validation":
         outcome = "so this score flatters it" if split else "so only its held-out part is scored"
         logger.warning(f"The model was trained on this text, {outcome}.")
@@ -55,21 +57,29 @@ def evaluate_mlm(
         corpora.row_format(config.data),
     )
     score = MaskedLMScorer(runtime.model, runtime.devices, masker, row_format, rows)
-    parameters = runtime.devices.place_parameters(model.parameters)
+    parameters = runtime.devices.place_parameters(
+        on_every_host("reading the model", lambda: model.parameters)
+    )
     if split == "all":
         if raw != sources:
             raise InputError("A prepared corpus has the splits validation and train.")
         chunks = (lines for text in raw for lines in shard_lines(text.lines()))
         shards = (tokenize_shard(lines, model.tokenizer) for lines in chunks)
-        return {"split": split, **score(parameters, shards, None)}
+        return {"split": split, **score(parameters, from_leader("tokenizing", shards), None)}
     with tempfile.TemporaryDirectory() as scratch:
-        prepared = [_prepared(source, model, Path(scratch)) for source in sources]
-        counts = np.sum([corpus.token_counts for corpus in prepared], axis=0)
+        folders = on_leader(
+            "preparing the data",
+            lambda: [_prepared(source, model, Path(scratch)).folder for source in sources],
+        )
+        counts = on_leader(
+            "counting tokens", lambda: np.sum([PreparedCorpus(x).token_counts for x in folders], 0)
+        )
+        prepared = map(PreparedCorpus, folders)
         if split == "train":
             shards = (shard for corpus in prepared for shard in training_shards(corpus))
         else:
             shards = (corpus.validation for corpus in prepared)
-        return {"split": split, **score(parameters, shards, counts)}
+        return {"split": split, **score(parameters, from_leader("reading", shards), counts)}
 
 
 def _prepared(source: corpora.Source, model: StoredModel, scratch: Path) -> PreparedCorpus:

@@ -1,17 +1,20 @@
 """From a task's name to its class: `race` and `race:VARIANT` mean `TASK` in tasks/race.py."""
 
 import dataclasses
+import functools
 import importlib
 
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.fill_mask import FillMask
 from roberta_jax.tasks.prediction import Predictor
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.columns import Columns
 from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.training.cluster import on_leader
 from roberta_jax.workflows.inference_settings import required_head
 from roberta_jax.workflows.settings import Overrides
 
@@ -67,6 +70,9 @@ def require_masked_lm(model: StoredModel) -> None:
 
 
 def read_examples(task: Supervised, source: str, split: str, encoding: str) -> list:
-    if not (examples := task.read(source, split, encoding)):
+    read = functools.partial(task.read, source, split, encoding)
+    # One host downloads and prepares a data set. The others may not see its disk.
+    examples = on_leader(f"reading {source}", read) if is_tfds(source) else read()
+    if not examples:
         raise InputError(f"There are no examples in {source}.")
     return examples

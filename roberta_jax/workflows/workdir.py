@@ -11,6 +11,7 @@ import jax
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.read_errors import reaching
 from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
@@ -18,6 +19,7 @@ from roberta_jax.storage import PathLike, as_path, locked, write_whole
 from roberta_jax.training.cluster import (
     is_leader,
     join_cluster,
+    on_every_host,
     on_leader,
     true_everywhere,
     wait_seconds,
@@ -31,7 +33,12 @@ SHARED_DISK_SECONDS = 70
 def open_workdir(workdir: PathLike) -> RunFolder:
     join_cluster()
     run = RunFolder(as_path(workdir))
-    if run.path.exists() and not run.path.is_dir():
+
+    def is_file() -> bool:
+        with reaching(run.path):
+            return run.path.exists() and not run.path.stat().is_directory
+
+    if on_every_host("opening the workdir", is_file):
         raise InputError(f"--workdir {workdir} is a file; give a folder.")
     return run
 
@@ -39,11 +46,15 @@ def open_workdir(workdir: PathLike) -> RunFolder:
 def starting_model(run: RunFolder, init: PathLike) -> tuple[StoredModel, str]:
     """`--init` and its fingerprint. Once there is a checkpoint the run stands in for it, so that
     it may since have moved or trained on."""
-    started = run.started_run()
-    if started and started.sources["init"] == str(init) and run.checkpoints.steps():
-        return open_model(run.path), started.identity["init"]
-    model = open_model(init)
-    return model, model.fingerprint
+
+    def choose() -> tuple[StoredModel, str]:
+        started = run.started_run()
+        if started and started.sources["init"] == str(init) and run.checkpoints.steps():
+            return open_model(run.path), started.identity["init"]
+        model = open_model(init)
+        return model, model.fingerprint
+
+    return on_every_host("opening the starting model", choose)
 
 
 @contextlib.contextmanager

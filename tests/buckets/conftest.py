@@ -26,6 +26,7 @@ def bucket(server):
     """Empty, and without latency."""
     server.objects.clear()
     server.unknown.clear()
+    server.failures.clear()
     server.start_counting()
     yield server
     assert not server.unknown

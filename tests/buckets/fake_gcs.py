@@ -5,9 +5,11 @@ Objects are written whole. There is no way to append to one, or to copy or renam
 
 import contextlib
 import dataclasses
+import http
 import itertools
 import json
 import pathlib
+import re
 import threading
 import time
 import urllib.parse
@@ -44,6 +46,8 @@ class FakeGcs(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.objects: dict[str, Stored] = {}
         self.latency = 0.0
+        # By a pattern for objects and prefixes, the status that requests for them get.
+        self.failures: dict[str, int] = {}
         self.requests: list[tuple[str, str]] = []  # The kind, and the object or prefix.
         self.unknown: list[str] = []
         self.most_downloads_at_once = 0
@@ -92,6 +96,11 @@ class FakeGcs(ThreadingHTTPServer):
         time.sleep(self.latency)
         with self._lock:
             self._downloads -= downloads
+            subject = urllib.parse.unquote(path[2]) if path[2:] else query.get("prefix", "")
+            for pattern, status in self.failures.items():
+                if re.search(pattern, subject):
+                    message = http.HTTPStatus(status).phrase
+                    return Reply(status, {"error": {"code": status, "message": message}})
             match method, *map(urllib.parse.unquote, path):
                 case _, bucket, *_ if bucket not in (BUCKET, ""):
                     return MISSING

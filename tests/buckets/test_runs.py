@@ -150,3 +150,21 @@ def test_fine_tuning_from_and_into_a_bucket(bucket, client, disk_run, tmp_path):
     scores = client(roberta_jax.evaluate, run, data, predictions=url("predictions.jsonl"))
     assert scores["examples"] == len(bucket.objects["predictions.jsonl"].data.splitlines()) == 60
     assert client(predict, run, data) == client(predict, bucket.download("tuned", tmp_path), data)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize(
+    ("pattern", "status", "cause"),
+    [
+        ("checkpoints/4/progress", 403, "Forbidden"),
+        ("checkpoints/4/optimizer/_METADATA", 401, "401"),
+        ("checkpoints/4/commit_success", 401, "401"),
+        ("^run", 401, "401"),
+    ],
+)
+def test_a_refusal_gives_up_no_checkpoint(bucket, client, text, disk_run, pattern, status, cause):
+    run = bucket.upload(disk_run, "run")
+    before, bucket.failures = bucket.under("run"), {pattern: status}
+    with pytest.raises(roberta_jax.RunError, match=f"Reading {run}.* failed: .*{cause}"):
+        client(pretrain, text, run)
+    assert bucket.under("run") == before
