@@ -21,6 +21,7 @@ def test_each_option_reaches_its_commands_on_every_pod(cloud):
     assert all("--internal-ip" in call for call in cloud.calls("ssh") + cloud.calls("scp"))
 
 
+@pytest.mark.acceptance
 def test_later_commands_use_the_stored_options(cloud, capsys):
     detach(cloud, *as_flags("--internal-ips", "--tunnel-through-iap"), type="v4-8")
     with pytest.raises(InputError, match="--gcloud"):

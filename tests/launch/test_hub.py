@@ -82,6 +82,7 @@ def test_a_public_model_is_launched_and_the_token_stays_here(cloud, server, tmp_
     assert not [path for path in files if b"hf_made_up" in path.read_bytes()]
 
 
+@pytest.mark.acceptance
 def test_a_name_may_be_a_folder_on_a_kept_host(cloud):
     cloud.events = [cloud.finish]
     launch_tpu("--keep", command=["pretrain", "--workdir=runs/a"], type="v4-8")

@@ -86,6 +86,7 @@ def test_the_users_own_key_file_is_the_one_that_counts():
         check_ssh_key(Pod("pod", "z", "v4-16", None, False, ["--ssh-key-file=own key"]))
 
 
+@pytest.mark.acceptance
 def test_no_new_pod_is_requested_once_the_agent_has_dropped_the_key(cloud):
     make_key(passphrase="secret", in_agent=True)
 

@@ -288,6 +288,7 @@ def test_a_failed_check_shows_process_0s_result_before_the_pod_goes(cloud):
     assert not cloud.exists
 
 
+@pytest.mark.acceptance
 def test_a_dropped_connection_does_not_lose_the_result(cloud, capsys, monkeypatch):
     read = Workers.result
     failures = [ProgramError("Connection reset")]
@@ -303,7 +304,7 @@ def test_a_dropped_connection_does_not_lose_the_result(cloud, capsys, monkeypatc
     assert printed(capsys)["result"] == {"step": 10}
 
 
-@pytest.mark.parametrize("is_preempted", [False, True])
+@pytest.mark.parametrize("is_preempted", [False, pytest.param(True, marks=pytest.mark.acceptance)])
 def test_a_command_that_cannot_resume_is_not_restarted_for_ever(cloud, monkeypatch, is_preempted):
     monkeypatch.setattr(supervisor, "MAX_FRESH_STARTS", 2)
     last = (lambda: cloud.suspend("SERVICE")) if is_preempted else cloud.terminate
