@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests import support
+from tests.launch.harness import stall_first_read
 
 NOISY_WORKFLOW = """if True:
     import atexit, ctypes, os, sys, roberta_jax
@@ -76,15 +77,18 @@ def test_sigterm_ends_a_process_that_is_stuck_in_native_code(environment):
     ("command", "processes"), [("pretrain", 1), ("finetune", 1), ("pretrain", 2), ("finetune", 2)]
 )
 def test_sigterm_stops_a_job_that_is_reading(torch_folder, tmp_path, command, processes):
-    # Reading a pipe lasts until the writer closes it.
-    os.mkfifo(data := tmp_path / "data.jsonl")
+    rows = [{"text": "A line.", "label": number % 2} for number in range(40)]
+    data = support.write_json_lines(tmp_path / "data.jsonl", rows)
+    variables, stalled = stall_first_read(data)
     config = {"pretrain": "pretrain:continue", "finetune": "classify"}[command]
-    words = (f"--config={config}", f"--data={data}", f"--init={torch_folder}")
-    hosts = support.start_cluster(command, *words, f"--workdir={tmp_path}/run", processes=processes)
-    with open(data, "w"):
-        for host in hosts:
-            host.terminate()
-        outputs = support.finish(*hosts, status=75)
+    words = (command, f"--config={config}", f"--data={data}", f"--init={torch_folder}")
+    hosts = support.start_cluster(
+        *words, f"--workdir={tmp_path}/run", processes=processes, environment=variables
+    )
+    support.wait_until(stalled.exists, *hosts)
+    for host in hosts:
+        host.terminate()
+    outputs = support.finish(*hosts, status=75)
     assert all("the same command resumes" in log for _, log in outputs)
 
 

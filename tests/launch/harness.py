@@ -45,6 +45,16 @@ read -r code <exit-with; rm exit-with
 echo "leaving with $code" >&2
 exit "$code"
 """
+STALLING_READ = """
+import os, sys, time
+file = os.environ["STALLING_FILE"]
+mark = f"{file}.stalled-{os.environ['JAX_PROCESS_ID']}"
+def stall(event, arguments):
+    if event == "open" and str(arguments[0]) == file and not os.path.exists(mark):
+        os.mkdir(mark)
+        time.sleep(3600)
+sys.addaudithook(stall)
+"""
 
 
 def launch(*words, command=()):
@@ -87,6 +97,14 @@ def tiny_pretraining(folder, steps):
     paths = [f"--data={folder / 'text.txt'}", f"--workdir={folder / 'run'}"]
     length = [f"--config.train.steps={steps}", "--config.train.log_every=1"]
     return ["pretrain", "--config=pretrain:tiny", *paths, *length]
+
+
+def stall_first_read(file):
+    """Returns variables under which each process hangs when it first opens `file`, and the folder
+    that appears once process 0 does."""
+    (file.parent / "sitecustomize.py").write_text(STALLING_READ)
+    variables = {"PYTHONPATH": str(file.parent), "STALLING_FILE": str(file)}
+    return variables, Path(f"{file}.stalled-0")
 
 
 def trained_steps(run):

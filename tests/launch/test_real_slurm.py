@@ -14,7 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.launch.harness import AWKWARD_WORDS, launch, tiny_pretraining, trained_steps, wait_until
+from tests.launch.harness import (
+    AWKWARD_WORDS,
+    launch,
+    stall_first_read,
+    tiny_pretraining,
+    trained_steps,
+    wait_until,
+)
 
 pytestmark = pytest.mark.acceptance
 
@@ -191,16 +198,15 @@ def test_a_command_that_cannot_resume_is_not_requeued(stand_in, capsys):
     assert ending(job) == ("FAILED", 0)
 
 
-def test_a_real_run_is_requeued_while_it_reads_its_text(capsys):
+def test_a_real_run_is_requeued_while_it_reads_its_text(capsys, monkeypatch):
     command = tiny_pretraining(Path.cwd(), steps=2)
-    text = Path("text.txt").rename("whole.txt")
-    # Reading a pipe lasts until the writer closes it.
-    os.mkfifo("text.txt")
+    variables, stalled = stall_first_read(Path.cwd() / "text.txt")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     job = submit(capsys, command)
-    with open("text.txt", "w"):
-        subprocess.run(["scancel", "--signal=TERM", job], check=True)
-        wait_for_requeue(job)
-    text.replace("text.txt")
+    wait_until(stalled.exists, seconds=300)
+    subprocess.run(["scancel", "--signal=TERM", job], check=True)
+    wait_for_requeue(job)
     release(job)
     assert ending(job) == ("COMPLETED", 1)
     assert "Stopped on request" in Path(f"slurm-{job}.out").read_text()
