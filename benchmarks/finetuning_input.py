@@ -10,8 +10,8 @@ import time
 
 import jax
 
-from benchmarks import script
 from roberta_jax.checkpoints.locate import open_tokenizer
+from roberta_jax.cli import process
 from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
 from roberta_jax.text.augmentation import METHODS, Augmentation
 from roberta_jax.training.batch_shape import Capacity
@@ -59,7 +59,9 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--step-ms", type=float, default=60)
     parser.add_argument("--steps", type=int, default=200)
-    script.run(parser, measure)
+    # Memory is left as on an accelerator's host: tuned for a CPU's step, threads share one heap.
+    process.set_up_process()
+    measure(parser.parse_args())
 
 
 if __name__ == "__main__":

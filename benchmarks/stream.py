@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-from benchmarks import script
+from roberta_jax.cli import process
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.corpus.rows import FORMATS, RowFormat
 from roberta_jax.corpus.stream import Stream
@@ -69,7 +69,9 @@ def main() -> None:
     parser.add_argument("--max-length", type=int, default=512)
     parser.add_argument("--batch-size", type=int, default=8192)
     parser.add_argument("--first-step", type=int, default=0)
-    script.run(parser, measure)
+    # Memory is left as on an accelerator's host: tuned for a CPU's step, threads share one heap.
+    process.set_up_process()
+    measure(parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -26,9 +26,10 @@ MAX_CHARACTERS_PER_WORD = 12
 def aeda(text: str, key: int) -> str:
     """For n words, insert 1 to floor(0.3 n) + 1 marks, as the authors' code does."""
     starts = [word.start() for word in _WORD.finditer(text)]
-    count = 1 + random_int(key, _COUNT) % (3 * len(starts) // 10 + 1)
-    ranks = random_bits(np.arange(len(starts)), after=random_int(key, _PLACE))
-    marks = random_int(key, _MARK)
+    seed = random_int(key)
+    count = 1 + random_int(_COUNT, after=seed) % (3 * len(starts) // 10 + 1)
+    ranks = random_bits(np.arange(len(starts)), after=random_int(_PLACE, after=seed))
+    marks = random_int(_MARK, after=seed)
     parts, done = [], 0
     for word in sorted(ranks.argsort()[:count].tolist()):
         mark = MARKS[random_int(word, after=marks) % len(MARKS)]
@@ -67,10 +68,10 @@ class Augmentation:
         """None leaves the row as it is."""
         if not self.is_on or (self.copies and copy == 0):
             return None
-        variant = copy if self.copies else epoch
+        row_key = random_int(self.seed, row, copy if self.copies else epoch)
 
         def rewritten(text: str, field: int) -> str:
-            key = random_int(self.seed, row, variant, field)
+            key = random_int(field, after=row_key)
             if self.method == "aeda":
                 return aeda(text, key)
             return Edits(key, self.alpha or EDA_ALPHA, english_lexicon()).any_one(text)
