@@ -15,6 +15,7 @@ setup(
     entry_points={"console_scripts": ["roberta-jax = roberta_jax.cli.main:run"]},
     # Each lower bound is the version that the tests run with on Python 3.11.
     install_requires=[
+        "backports.zstd>=1.8; python_version < '3.14'",  # With it, fsspec reads .zst.
         "etils[epath]>=1.15",
         "flax>=0.12.8",
         "fsspec>=2026.9",

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import random
+import re
 import unicodedata
 
 import numpy as np
@@ -16,6 +17,8 @@ from roberta_jax.corpus.masking import Masker
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.tasks.packing import Encoded, prediction_batches
 from roberta_jax.tasks.squad_data import Answer, Question
+from roberta_jax.text.columns import Columns
+from roberta_jax.text.inputs import read_inputs
 from roberta_jax.training.batch_shape import Capacity
 from tests import support
 from tests.tasks.gold_spans import through_labels
@@ -73,6 +76,72 @@ def test_a_table_is_the_same_however_it_is_saved(tmp_path):
         for name, content in (("a.csv", spreadsheet(rng, rows)), ("a.jsonl", lines)):
             found = task.read(saved(rng, tmp_path / name, content), "train", "utf-8")
             assert [(*x.texts, x.label) for x in found] == [*zip(texts, labels, strict=True)]
+
+
+TRAPS = ["text", "label", "Text", "Tickets", "sep=;", "a,text", "text;b", "call, text, or mail"]
+TRAPS += ['"', '""', '"open', 'shut"', '"a"', ",", ";", "\t", "a\ntext\nb", "a\nx,text", "plain"]
+
+
+def trapped_table(rng, names, delimiter, titles=()):
+    """Python's own writer decides what is quoted."""
+    rows = [[rng.choice(TRAPS) for _ in names] for _ in range(rng.randint(1, 5))]
+    content = io.StringIO()
+    writer = csv.writer(content, delimiter=delimiter, lineterminator="\n")
+    writer.writerows([*titles, names, *rows])
+    return rows, content.getvalue()
+
+
+def texts_and_skips(path, content, caplog):
+    path.write_text(content)
+    caplog.clear()
+    texts = [record.text("text") for record in read_inputs(path, Columns(["text"]), "utf-8")]
+    return texts, sum(map(int, re.findall(r"skipped: (\d+)", caplog.text)))
+
+
+def test_no_row_of_a_csv_file_is_lost_or_changed_unsaid(tmp_path, caplog):
+    rng, refused = random.Random(0), 0
+    for _ in range(1000):
+        names = ["text", "label", "note"][: rng.randint(1, 3)]
+        rng.shuffle(names)
+        padding = [""] * rng.choice([0, len(names) - 1])
+        titles = [[rng.choice(["Tickets", "Text", "label"]), *padding]] * (rng.random() < 0.3)
+        rows, content = trapped_table(rng, names, rng.choice(",;\t"), titles)
+        try:
+            texts, skips = texts_and_skips(tmp_path / "a.csv", content, caplog)
+        except InputError as error:
+            assert "a.csv, line" in str(error) and (titles or len(names) == 1), content
+            refused += 1
+            continue
+        if len(names) == 1 and titles:  # The title is then the header, or a row like any other.
+            assert len(texts) + skips >= sum(bool(row[0].strip()) for row in rows), content
+            continue
+        kept = [row for row in rows if row != names and "".join(row).strip()]
+        assert texts == [row[names.index("text")] for row in kept], content
+        assert skips >= len(titles) + rows.count(names), content
+    assert 0 < refused < 300
+
+
+def test_a_cell_never_stands_in_for_a_missing_column(tmp_path, caplog):
+    rng = random.Random(0)
+    for _ in range(1000):
+        names = rng.choice([["body"], ["", "body"], ["id", "body"], ["id", "channel", "body"]])
+        _, content = trapped_table(rng, names, rng.choice(",;\t"))
+        # In one column, a cell `a,text` without quotes is just like a header under a title.
+        if len(names) == 1 and re.search("^(a,text|text;b|call.*)$", content, re.MULTILINE):
+            continue
+        with pytest.raises(InputError, match="line 1: no column 'text'"):
+            pytest.fail(f"{content!r} gave {texts_and_skips(tmp_path / 'a.csv', content, caplog)}")
+
+
+def test_a_spreadsheets_tsv_keeps_its_rows(tmp_path, caplog):
+    rng = random.Random(0)
+    for _ in range(1000):
+        names = rng.choice([["text"], ["text", "label"], ["label", "text"], ["id", "text", "n"]])
+        rows, content = trapped_table(rng, names, "\t")
+        texts, _ = texts_and_skips(tmp_path / "a.tsv", content, caplog)
+        kept = [row for row in rows if row != names and "".join(row).strip()]
+        if texts != [row[names.index("text")] for row in kept]:  # Each line is a whole row too.
+            assert len(texts) > len(kept) and "keep their quotation marks" in caplog.text, content
 
 
 def test_a_corpus_is_the_same_however_it_is_saved(tmp_path):

@@ -76,7 +76,9 @@ class Classify(LabelledTexts):
     def _new_head(self, train: Sequence[Labelled]) -> Head:
         if not self.regression:
             first_seen = {example.label: example.where for example in reversed(train)}
-            return Head("classification", collect_labels(first_seen))
+            if first_seen.keys() == set(self.head.labels):  # A resumed run keeps its classes.
+                return self.head
+            return Head("classification", collect_labels(first_seen, train[0].classes))
         low, high = (extreme(example.label for example in train) for extreme in (min, max))
         if low == high:
             raise InputError(f"Every training example has the value {low:g}; nothing to learn.")
@@ -91,6 +93,14 @@ class Classify(LabelledTexts):
         ids = {same_name(label): index for index, label in enumerate(self.head.labels)}
         # Transformers calls classes that were never named LABEL_0, LABEL_1 and so on.
         return {name.removeprefix("label_"): index for name, index in ids.items()} | ids
+
+    def _class_id(self, label: str) -> int:
+        """A stored model may have two classes that are one name, so its own spelling wins."""
+        return self._exact_ids.get(label, self._class_ids[same_name(label)])
+
+    @functools.cached_property
+    def _exact_ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.head.labels)}
 
     def _check_labels(self, examples: Sequence[Labelled], problem: str) -> None:
         for example in examples:
@@ -120,7 +130,7 @@ class Classify(LabelledTexts):
         if self.regression:
             low, high = self.head.value_range
             return {"target": (example.label - low) / (high - low), "weight": 1.0}
-        target = float(self._class_ids[same_name(example.label)])
+        target = float(self._class_id(example.label))
         return {"target": target, "weight": self.weight_by_class.get(example.label, 1.0)}
 
     def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
@@ -143,6 +153,10 @@ class Classify(LabelledTexts):
     def metric(self) -> str:
         return "pearson" if self.regression else "macro_f1"
 
+    @property
+    def prediction_fields(self) -> tuple[str, ...]:
+        return ("value",) if self.regression else ("label", "probabilities")
+
     def decode(
         self, example: Labelled, sequences: list[Encoded], outputs: list[Outputs]
     ) -> Prediction:
@@ -158,7 +172,7 @@ class Classify(LabelledTexts):
     ) -> dict[str, Any]:
         if self.regression:
             return score_numbers([x.label for x in examples], [x["value"] for x in predictions])
-        gold = [self.head.labels[self._class_ids[same_name(x.label)]] for x in examples]
+        gold = [self.head.labels[self._class_id(x.label)] for x in examples]
         predicted = [prediction["label"] for prediction in predictions]
         correct = [a == b for a, b in zip(gold, predicted, strict=True)]
         by_part = accuracy_by_part(correct, [example.part for example in examples])

@@ -44,5 +44,9 @@ def _mean(predictions: Sequence[Prediction]) -> Prediction:
         mean = np.mean(chances, axis=0)
         return {"choice": int(mean.argmax()), "probabilities": mean.tolist()}
     by_name = [{same_name(label): chance for label, chance in x.items()} for x in chances]
-    means = {label: float(np.mean([x[same_name(label)] for x in by_name])) for label in chances[0]}
+    pairs = [*zip(chances, by_name, strict=True)]
+    means = {
+        label: float(np.mean([own.get(label, named[same_name(label)]) for own, named in pairs]))
+        for label in chances[0]
+    }
     return {"label": max(means, key=means.__getitem__), "probabilities": means}

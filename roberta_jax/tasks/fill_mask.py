@@ -23,6 +23,11 @@ class FillMask:
     max_length: int
     input_columns: Columns
 
+    prediction_fields = ("masks", "filled")
+
+    def lacks_text(self, record: Record) -> bool:
+        return record.is_empty(self.input_columns.required[0])
+
     def parse_input(self, record: Record) -> str:
         if MASK not in (text := record.text(self.input_columns.required[0])):
             raise record.error(f"there is no {MASK} to fill.")

@@ -1,6 +1,7 @@
 """GLUE's nine tasks and its diagnostic set, from the official folders or from TFDS."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +10,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Head
 from roberta_jax.storage import as_path
 from roberta_jax.tasks.classify import Classify
+from roberta_jax.tasks.label_cells import NO_CLASS
 from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.labels import same_name
 from roberta_jax.text.columns import Columns
@@ -38,6 +40,14 @@ GLUE_TASKS = {
     "ax": GlueTask(_THREE_WAY, _THREE_WAY, ("premise", "hypothesis"), "matthews"),
 }
 STSB_RANGE = (0.0, 5.0)
+# What the Hugging Face hub calls the official files' columns.
+_HUB_COLUMNS = {
+    **dict.fromkeys(("Quality", "score", "is_duplicate", "gold_label"), ("label",)),
+    "#1 String": ("sentence1",),
+    "#2 String": ("sentence2",),
+    "sentence1": ("premise",),
+    "sentence2": ("hypothesis",),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +70,11 @@ class Glue(Classify):
 
     @property
     def input_columns(self) -> Columns:
-        return dataclasses.replace(super().input_columns, verbatim=True)
+        return dataclasses.replace(_with_hub_names(super().input_columns), verbatim=True)
+
+    @property
+    def labelled_columns(self) -> Columns:
+        return _with_hub_names(super().labelled_columns)
 
     def as_row(self, example: Labelled) -> dict[str, Any]:
         return super().as_row(example) | ({"part": example.part} if example.part else {})
@@ -89,6 +103,9 @@ class Glue(Classify):
         path = as_path(source)
         if path.is_dir():
             path /= "diagnostic.tsv" if self._variant == "ax" else f"{split}.tsv"
+            hub_files = sorted(path.parent.glob(f"{split.replace('dev', 'validation')}-*.parquet"))
+            if hub_files and not path.exists():
+                return (x for file in hub_files for x in self._file_records(str(file), "", ""))
         is_test = path.name.startswith("test") or self._variant == "ax"
         if self._variant == "cola" and path.name in ("train.tsv", "dev.tsv"):
             # These two have no header.
@@ -102,27 +119,32 @@ class Glue(Classify):
         return read_table(path, columns, encoding)
 
     def _tfds_records(self, source: str, split: str) -> Iterator[Record]:
-        spelling = dict(zip(self._task.label_words, self._task.labels, strict=True))
         records = read_tfds(source, split.replace("dev", "validation"))
         # TFDS shuffles when it writes; `idx` restores the files' order.
         for record in sorted(records, key=lambda record: record.field("idx")):
-            label = record.field("label")
-            hidden = label is None or (self.regression and split == "test")
-            yield self._renamed(
-                record, self._task.tfds_columns, None if hidden else spelling.get(label, label)
-            )
+            yield self._renamed(record, self._task.tfds_columns, record.field("label"))
 
     def _renamed(self, record: Record, texts: Sequence[str], label: Any) -> Record:
         values = dict(zip(self.text_columns, map(record.field, texts), strict=True))
         return Record(values | {self.label_column: label}, record.where)
 
+    @functools.cached_property
+    def _official_labels(self) -> dict[str, str]:
+        labels, words = self._task.labels, self._task.label_words
+        return dict(zip((*labels, *words), labels * 2, strict=True))
+
+    def _names_for(self, names: Sequence[str]) -> Sequence[str]:
+        """Where the official labels are numbers, a file's other words for them do not matter."""
+        are_known = all(same_name(name) in self._official_labels for name in names)
+        return names if are_known or self._task.labels != _BINARY else ()
+
     def _label(self, record: Record) -> Any:
-        if record.values.get(self.label_column) is None:
-            return None
         label = super()._label(record)
-        if not self.regression and label not in self._task.labels:
+        if label is None or self.regression:
+            return None if label == NO_CLASS else label
+        if same_name(label) not in self._official_labels:
             raise record.error(f"{label!r} is not a label of {self.name}: {self._task.labels}.")
-        return label
+        return self._official_labels[same_name(label)]
 
     def _new_head(self, train: Sequence[Labelled]) -> Head:
         return self.typical_head
@@ -136,10 +158,9 @@ class Glue(Classify):
     def with_head(self, head: Head, model_name: str) -> Self:
         """The model's classes take the task's names, in the model's order."""
         super().with_head(head, model_name)
-        labels, words = self._task.labels, self._task.label_words
-        known = dict(zip((*labels, *words), labels * 2, strict=True))
+        labels, known = self._task.labels, self._official_labels
         if labels == _BINARY:
-            known |= {"label_0": "0", "label_1": "1"}
+            known = known | {"label_0": "0", "label_1": "1"}
         renamed = tuple(known.get(same_name(label), label) for label in head.labels)
         if sorted(renamed) != sorted(labels):
             raise InputError(
@@ -150,6 +171,11 @@ class Glue(Classify):
 
     def _positive_class(self, gold: Sequence[str]) -> str | None:
         return "1" if self._task.labels == _BINARY else None
+
+
+def _with_hub_names(columns: Columns) -> Columns:
+    aliases = {name: (*x, *columns.aliases.get(name, ())) for name, x in _HUB_COLUMNS.items()}
+    return dataclasses.replace(columns, aliases={**columns.aliases, **aliases})
 
 
 TASK = Glue

@@ -1,13 +1,17 @@
 """Read a table of texts, or pairs of texts, each with a class or a number."""
 
 import dataclasses
+import functools
 import logging
+import math
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
+from roberta_jax.tasks.label_cells import class_name, single_label, without_unlabelled
+from roberta_jax.tasks.labels import is_numbered, one_spelling, same_name, tidy
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Rewrite
 from roberta_jax.text.columns import ID_COLUMN, Columns
@@ -18,6 +22,7 @@ from roberta_jax.wording import counted
 logger = logging.getLogger(__name__)
 
 STANDARD_COLUMNS = ("text", "text_pair")
+_TOTAL = re.compile(r"\W*(grand )?(totals?|sum)\W*", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -28,6 +33,8 @@ class Labelled:
     id: Any = None
     part: str = ""  # Which of a task's dev sets it belongs to.
     where: str = dataclasses.field(default="", compare=False)
+    # Every class in its file's own order, where the file has one.
+    classes: Sequence[str] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,26 +78,25 @@ class LabelledTexts(Supervised[Labelled]):
             self.header,
             {**texts.aliases, **self._aliases("label_column", [self.label_column], ["label"])},
             texts.verbatim,
+            sparse=[self.label_column],
         ).with_id(self.id_column, is_required=is_new)
 
     def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
         if is_tfds(source):
             return self._examples(read_tfds(source, "train" if split == "train" else "test"))
-        return self._examples(read_table(source, self.labelled_columns, encoding))
+        records = list(read_table(source, self.labelled_columns, encoding))
+        # JSON objects may leave their label out, but not all of them.
+        if records and not any(self.label_column in record.values for record in records):
+            names = (records[0].row and records[0].row.names) or ()
+            raise self.labelled_columns.missing(names, records[0].where, self.label_column)
+        return self._examples(records)
 
     def _examples(self, records: Iterable[Record], part: str = "") -> list[Labelled]:
         if self.regression:
             records = _numeric_records(records, self.label_column, self.id_column)
-        examples = [
-            Labelled(
-                self.parse_input(record).texts,
-                self._label(record),
-                record.values.get(self.id_column, number),
-                part or self._part(record),
-                record.where,
-            )
-            for number, record in enumerate(records)
-        ]
+        rows = [(x, self._example(x, number, part)) for number, x in enumerate(records)]
+        examples = without_unlabelled(rows, lambda example: example.label)
+        examples = _measurements(examples) if self.regression else self._in_one_spelling(examples)
         if odd := next((x for x in examples if len(x.texts) != len(examples[0].texts)), None):
             raise InputError(f"{odd.where}: either every row has a text_pair, or none has.")
         if examples and not any(text.strip() for x in examples for text in x.texts):
@@ -102,15 +108,53 @@ class LabelledTexts(Supervised[Labelled]):
             )
         return examples
 
+    def _example(self, record: Record, number: int, part: str) -> Labelled:
+        label, columns = self._label(record), self.input_columns
+        is_blank = label is None and all(map(record.is_empty, columns.required))
+        return Labelled(
+            ("",) * len(columns.required) if is_blank else self.parse_input(record).texts,
+            label,
+            record.values.get(self.id_column, number),
+            part or self._part(record),
+            record.where,
+            record.class_names.get(self.label_column, ()),
+        )
+
     def _part(self, record: Record) -> str:
         return ""
 
     def _label(self, record: Record) -> Any:
+        """What the model has as a class is that class, however else it could be read."""
+        column = self.label_column
+        names = self._names_for(record.class_names.get(column, ()))
+        written = str(record.values.get(column)).strip()
+        if not names and not record.is_empty(column) and written in self._own_classes:
+            return written
+        if not (label := single_label(record, column)):
+            return None
         if self.regression:
-            return record.number(self.label_column)
-        if not (label := record.text(self.label_column).strip()):
-            raise record.error(f"the label, {self.label_column!r}, is empty.")
-        return label
+            return label.number(column)
+        if names and not isinstance(label.field(column), str):
+            return tidy(class_name(label, column, names))
+        return tidy(label.text(column)) or None
+
+    @functools.cached_property
+    def _own_classes(self) -> frozenset[str]:
+        return frozenset(self.head.labels)
+
+    def _names_for(self, names: Sequence[str]) -> Sequence[str]:
+        """A file's class names are of no use to a model whose classes are mere numbers."""
+        return () if names and _needs_numbers(self.head.labels, tuple(names)) else names
+
+    def _in_one_spelling(self, examples: list[Labelled]) -> list[Labelled]:
+        spelling = one_spelling({example.label for example in examples} - {None})
+        renamed = {a: b for a, b in spelling.items() if a != b and a not in self._own_classes}
+        for old, new in renamed.items():
+            logger.info(f"The label {old!r} is read as {new!r}.")
+        return [
+            dataclasses.replace(x, label=renamed[x.label]) if x.label in renamed else x
+            for x in examples
+        ]
 
     def parse_input(self, record: Record) -> Labelled:
         columns = self.input_columns
@@ -135,6 +179,26 @@ class LabelledTexts(Supervised[Labelled]):
     def augmented(self, example: Labelled, rewrite: Rewrite) -> Labelled:
         texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
         return dataclasses.replace(example, texts=texts)
+
+
+@functools.lru_cache(maxsize=1)
+def _needs_numbers(classes: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    return is_numbered(classes) and not {*map(same_name, classes)} <= {*map(same_name, names)}
+
+
+def _measurements(examples: list[Labelled]) -> list[Labelled]:
+    """Refuse a test set's placeholder for every value, and a spreadsheet's row of totals."""
+    if len(examples) < 2 or examples[0].label is None:
+        return examples
+    *others, last = examples
+    if all(example.label == last.label for example in others):
+        raise InputError(
+            f"{others[0].where}: every row has the value {last.label:g}, so there is nothing to "
+            "learn or score. For a file without labels, use `predict`."
+        )
+    if _TOTAL.fullmatch(last.texts[0]) and math.isclose(last.label, sum(x.label for x in others)):
+        raise InputError(f"{last.where} is the total of the other rows. Delete it.")
+    return examples
 
 
 def _numeric_records(records: Iterable[Record], column: str, id_column: str) -> Iterator[Record]:

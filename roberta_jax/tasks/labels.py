@@ -1,9 +1,11 @@
 """Class names: collecting them from data, matching them to a model's, and weighting them."""
 
 import collections
+import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from roberta_jax.errors import InputError
 
@@ -11,22 +13,47 @@ MAX_CLASSES = 10_000
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
 _NEEDLESS_ZEROS = re.compile(r"([+-]?\d+)\.0+")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_ODD_SPACE = re.compile(r"[^\S\t\n]")
+_JOINER = re.compile(r" ?[,;|#] ?")
 # More classes than this, named like 3.25, are surely measurements.
 MAX_DECIMAL_CLASSES = 12
 
 
+def tidy(label: str) -> str:
+    """Without the differences that nobody can see."""
+    return _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", _INVISIBLE.sub("", label))).strip()
+
+
+def _plain(label: str) -> str:
+    plain = " ".join(unicodedata.normalize("NFKC", tidy(label)).split())
+    return whole[1] if (whole := _NEEDLESS_ZEROS.fullmatch(plain)) else plain
+
+
+@functools.lru_cache(maxsize=2 * MAX_CLASSES)
 def same_name(label: str) -> str:
     """Labels that are equal under this function are one class."""
-    return label.casefold()
+    return _plain(label).casefold()
 
 
-def collect_labels(first_seen: Mapping[str, str]) -> tuple[str, ...]:
-    """Takes where each label first occurs, and returns the labels in a natural order."""
+def is_numbered(labels: Iterable[str]) -> bool:
+    """Transformers calls classes that were never named LABEL_0, LABEL_1 and so on."""
+    return all(_INTEGER.fullmatch(same_name(label).removeprefix("label_")) for label in labels)
+
+
+def one_spelling(labels: Collection[str]) -> dict[str, str]:
+    """For each label its plainest spelling among them, such as `1` for `1.0`. Case stays."""
+    chosen = {_plain(x): x for x in sorted(labels, key=lambda x: (len(x), x), reverse=True)}
+    return {label: chosen[_plain(label)] for label in labels}
+
+
+def collect_labels(first_seen: Mapping[str, str], order: Sequence[str] = ()) -> tuple[str, ...]:
+    """Takes where each label first occurs. Returns the labels in `order`, or a natural one."""
     labels = sorted(first_seen)
+    _refuse_joined(first_seen)
     spellings: dict[str, str] = {}
     for label in labels:
-        value = whole[1] if (whole := _NEEDLESS_ZEROS.fullmatch(label)) else same_name(label)
-        if (other := spellings.setdefault(value, label)) != label:
+        if (other := spellings.setdefault(same_name(label), label)) != label:
             raise InputError(
                 f"{first_seen[label]}: the label {label!r} is spelled {other!r} at "
                 f"{first_seen[other]}. Spell a class in one way."
@@ -40,7 +67,25 @@ def collect_labels(first_seen: Mapping[str, str]) -> tuple[str, ...]:
             f"numbers set data.regression=true; otherwise check data.label_column (at most "
             f"{MAX_CLASSES:,} classes)."
         )
+    numbers = {same_name(label): number for number, label in enumerate(order)}
+    if numbers.keys() >= spellings.keys():
+        return tuple(sorted(labels, key=lambda label: numbers[same_name(label)]))
     return tuple(sorted(labels, key=int) if all(map(_INTEGER.fullmatch, labels)) else labels)
+
+
+def _refuse_joined(first_seen: Mapping[str, str]) -> None:
+    """`a,b` is several labels if `a` and `b` are labels too, or if `b,a` is one."""
+    parts = {label: tuple(_JOINER.split(same_name(label))) for label in first_seen}
+    known = set(parts.values())
+    orders = collections.Counter(frozenset(x) for x in known if len(set(x)) > 1)
+    for label, own in parts.items():
+        if len(own) > 1 and (all((x,) in known for x in own) or orders[frozenset(own)] > 1):
+            advice = ", or for numbers set data.regression=true" * bool(_DECIMAL.fullmatch(label))
+            raise InputError(
+                f"{first_seen[label]}: {label!r:.60} joins several labels, and a model learns one "
+                "for each row. Keep one, or train a model for each label. If it is one class, "
+                f"name it without `,` `;` `|` and `#`{advice}."
+            )
 
 
 def class_weights(
@@ -51,8 +96,10 @@ def class_weights(
     if tuple(setting) == ("balanced",):
         counts = collections.Counter(seen)
         return weights | {name: len(seen) / len(counts) / count for name, count in counts.items()}
+    spellings = {_plain(label): label for label in labels}
     for item in setting:
         name, _, number = item.rpartition("=")
+        name = name if name in weights else spellings.get(_plain(name), name)
         try:
             weight = float(number)
         except ValueError:

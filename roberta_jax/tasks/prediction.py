@@ -43,6 +43,13 @@ class Predictor(Protocol):
     def parse_input(self, record: Record) -> Any:
         """An example without a label."""
 
+    def lacks_text(self, record: Record) -> bool:
+        """Whether there is nothing to predict from."""
+
+    @property
+    def prediction_fields(self) -> tuple[str, ...]:
+        """The names in a prediction; all are null for an input that lacks text."""
+
     def encode(self, examples: Sequence[Any]) -> list[list[Encoded]]: ...
 
     def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs: ...

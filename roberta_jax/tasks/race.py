@@ -16,6 +16,8 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.spec import Head
 from roberta_jax.storage import as_path
+from roberta_jax.tasks.label_cells import single_label, without_unlabelled
+from roberta_jax.tasks.labels import same_name
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import Outputs, Prediction
 from roberta_jax.tasks.supervised import Supervised, accuracy_by_part
@@ -62,6 +64,7 @@ class Race(Supervised[Choice]):
     metric = "accuracy"
     typical_head = Head("choice")
     typical_sequences = 4
+    prediction_fields = ("choice", "probabilities")
     input_columns = Columns(("context", "question", "options"), aliases={"context": ["article"]})
 
     def __post_init__(self) -> None:
@@ -82,7 +85,8 @@ class Race(Supervised[Choice]):
                 self.input_columns, required=required, optional=("id", "level")
             )
             records = enumerate(read_table(source, columns, encoding))
-            return [self._labelled(record, number) for number, record in records]
+            rows = [(record, self._labelled(record, number)) for number, record in records]
+            return without_unlabelled(rows, lambda choice: choice.answer)
         passages = sorted(self._passages(source, split, encoding), key=lambda passage: passage[0])
         if empty := sum(not record.items("questions") for _, record in passages):
             logger.warning(f"Skipped {counted(empty, 'passage')} without a question.")
@@ -111,17 +115,18 @@ class Race(Supervised[Choice]):
             yield self._labelled(Record(values, where), f"{passage}-{number}")
 
     def _labelled(self, record: Record, default_id: Any) -> Choice:
-        choice, given = self.parse_input(record), record.text("answer").strip().upper()
+        choice, given = self.parse_input(record), single_label(record, "answer")
         count = len(choice.options)
         answers = {
-            name: at for at in range(count) for name in (str(at), _LETTERS[at : at + 1] or str(at))
+            x: at for at in range(count) for x in (str(at), _LETTERS[at : at + 1] or str(at))
         }
-        if given not in answers:
+        name = same_name(given.text("answer")).upper() if given else ""
+        if given and name not in answers:
             raise record.error(
-                f"the answer {given!r} is not an option's letter, or its number from 0."
+                f"the answer {name!r} is not an option's letter, or its number from 0."
             )
         identifier, level = record.values.get("id", default_id), record.values.get("level") or ""
-        return dataclasses.replace(choice, answer=answers[given], id=identifier, level=level)
+        return dataclasses.replace(choice, answer=answers.get(name), id=identifier, level=level)
 
     def parse_input(self, record: Record) -> Choice:
         options = Record(
@@ -134,6 +139,9 @@ class Race(Supervised[Choice]):
             record.text("question"),
             tuple(map(options.text, options.values)),
         )
+
+    def is_labelled(self, examples: Sequence[Choice]) -> bool:
+        return all(example.answer is not None for example in examples)
 
     def as_row(self, example: Choice) -> dict[str, Any]:
         return dataclasses.asdict(example)

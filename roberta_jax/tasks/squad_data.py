@@ -1,26 +1,25 @@
-"""Questions in SQuAD's JSON layout, in JSON Lines, or from TFDS."""
+"""Questions with their answers, from a file or from TFDS."""
 
 import dataclasses
 import itertools
 import logging
-import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.files import file_type, read_lines
-from roberta_jax.text.records import Record, as_record, parse_object
-from roberta_jax.text.tables import read_table
+from roberta_jax.tasks.answer_starts import Claim, exact_starts
+from roberta_jax.tasks.label_cells import without_unlabelled
+from roberta_jax.tasks.squad_layouts import question_records
+from roberta_jax.text.literals import unpacked
+from roberta_jax.text.records import Record
 
 logger = logging.getLogger(__name__)
 
-# A wrong `answer_start` this close to just one occurrence of the answer surely means that one.
-NEAR_CHARACTERS = 10
+UNKNOWN_START = -1
 # A context is tokenized whole, with offsets. This is a long novel.
 MAX_CONTEXT_CHARACTERS = 2_000_000
 
@@ -58,34 +57,20 @@ def unanswered(record: Record) -> Question:
 def read_questions(source: str, split: str, encoding: str) -> list[Question]:
     if is_tfds(source):
         records = read_tfds(source, split.replace("dev", "validation"))
-    elif file_type(source) in (".jsonl", ".ndjson", ".parquet"):
-        records = read_table(
-            source, Columns(("question", "context"), ("answers", "id", "is_impossible")), encoding
-        )
     else:
-        records = _official_records(source, encoding)
-    questions: dict[str, Question] = {}
+        records = question_records(source, encoding)
+    questions: dict[str, tuple[Record, Question]] = {}
     for number, record in enumerate(records):
         identifier = record.text("id") if "id" in record.values else str(number)
         if identifier in questions:
             raise record.error(f"the id {identifier!r} is used twice; predictions are kept by id.")
-        questions[identifier] = dataclasses.replace(
-            unanswered(record), answers=_answers(record), id=identifier, where=record.where
+        questions[identifier] = (
+            record,
+            dataclasses.replace(
+                unanswered(record), answers=_answers(record), id=identifier, where=record.where
+            ),
         )
-    return list(questions.values())
-
-
-def _official_records(path: str, encoding: str) -> Iterator[Record]:
-    advice = "SQuAD's layout is data, paragraphs, qas; name a JSON Lines file .jsonl."
-    document = parse_object("".join(read_lines(path, encoding)), path, advice)
-    for a, article in enumerate(document.items("data")):
-        for p, item in enumerate(as_record(article, f"{path}, data[{a}]").items("paragraphs")):
-            paragraph = as_record(item, f"{path}, data[{a}].paragraphs[{p}]")
-            context = paragraph.text("context")
-            for q, question in enumerate(paragraph.items("qas")):
-                record = as_record(question, f"{paragraph.where}.qas[{q}]")
-                where = f"{record.where} (id {record.values.get('id')})"
-                yield Record({**record.values, "context": context}, where)
+    return without_unlabelled([*questions.values()], lambda question: question.answers)
 
 
 def _answers(record: Record) -> tuple[Answer, ...] | None:
@@ -94,32 +79,58 @@ def _answers(record: Record) -> tuple[Answer, ...] | None:
     )
     if impossible:
         return ()
-    if (given := record.values.get("answers")) is None:
+    if record.is_empty("answers"):
         return None
-    if isinstance(given, dict):  # TFDS and Hugging Face keep a list for each field.
-        lists = Record(given, record.where)
-        pairs = itertools.zip_longest(lists.items("text"), lists.items("answer_start"))
-        given = [{"text": text, "answer_start": start} for text, start in pairs]
-    items = Record({"answers": given}, record.where).items("answers")
+    items = _listed_answers(record)
     if impossible is False and not items:
         raise record.error("it has no answers, yet is_impossible is false.")
-    answers = [as_record(item, record.where) for item in items]
-    return tuple(Answer(x.text("text"), int(x.number("answer_start"))) for x in answers)
+    answers = [Record(x if isinstance(x, dict) else {"text": x}, record.where) for x in items]
+    return tuple(Answer(answer.text("text"), _start(answer)) for answer in answers)
+
+
+def _listed_answers(record: Record) -> list[Any]:
+    written = record.field("answers")
+    # An answer such as `[1]` is text if the context has it.
+    is_text = isinstance(written, str) and written != "[]" and written in record.text("context")
+    given = written if is_text else unpacked(written)
+    items = given if isinstance(given, list) else [given]
+    if items and "answer_start" in record.values and not isinstance(items[0], dict):
+        given = {"text": given, "answer_start": unpacked(record.field("answer_start"))}
+    if isinstance(given, dict) and isinstance(given.get("text"), list):
+        # TFDS and Hugging Face keep a list for each field.
+        starts = Record(given, record.where).items("answer_start")
+        pairs = itertools.zip_longest(given["text"], starts)
+        return [{"text": text, "answer_start": start} for text, start in pairs]
+    return given if isinstance(given, list) else [given]
+
+
+def _start(answer: Record) -> int:
+    key = next((key for key in ("answer_start", "start") if key in answer.values), None)
+    return int(answer.number(key)) if key else UNKNOWN_START
+
+
+def _claims(questions: Sequence[Question]) -> dict[int, Claim]:
+    """Each first answer, stripped, by its question's position."""
+    firsts = {at: (x.context, *x.answers[0]) for at, x in enumerate(questions) if x.answers}
+    return {
+        at: Claim(context, text.strip(), start + (len(text) - len(text.lstrip())) * (start >= 0))
+        for at, (context, text, start) in firsts.items()
+    }
 
 
 def with_true_starts(questions: Sequence[Question]) -> list[Question]:
     """Keep each question's first answer, stripped, at the place where the context has it."""
-    located, repaired = [], []
-    for question in questions:
-        if not question.answers:
-            located.append(question)
-            continue
-        text, start = question.answers[0]
-        start, text = start + len(text) - len(text.lstrip()), text.strip()
-        if start < 0 or not text or not question.context.startswith(text, start):
-            start = _only_place(question, text, start)
-            repaired.append(question)
-        located.append(dataclasses.replace(question, answers=(Answer(text, start),)))
+    located, repaired, claims = list(questions), [], _claims(questions)
+    for (at, claim), exact in zip(claims.items(), exact_starts([*claims.values()]), strict=True):
+        if (start := claim.only_likely_place() if exact is None else exact) is None:
+            raise InputError(
+                f"{questions[at].where}: the answer {claim.text!r:.60} is not at answer_start "
+                f"{claim.start}, and the context has it {len(claim.places())} times. Correct the "
+                "answer or its start."
+            )
+        if start != claim.start:
+            repaired.append(questions[at])
+        located[at] = dataclasses.replace(questions[at], answers=(Answer(claim.text, start),))
     if repaired:
         logger.warning(
             f"Repaired {len(repaired):,} wrong answer_start values, first at {repaired[0].where}."
@@ -127,14 +138,15 @@ def with_true_starts(questions: Sequence[Question]) -> list[Question]:
     return located
 
 
-def _only_place(question: Question, text: str, start: int) -> int:
-    places = (
-        [match.start() for match in re.finditer(re.escape(text), question.context)] if text else []
-    )
-    near = [place for place in places if abs(place - start) <= NEAR_CHARACTERS]
-    if len(near or places) != 1:
-        raise InputError(
-            f"{question.where}: the answer {text!r:.60} is not at answer_start {start}, and the "
-            f"context has it {len(places)} times. Correct the answer or its start."
-        )
-    return (near or places)[0]
+def with_decisive_starts(questions: Sequence[Question]) -> list[Question]:
+    """Convert a start where its unit means another occurrence than the nearest one.
+
+    Which occurrence is trained on then follows from each question alone, as a digest needs.
+    """
+    decided, claims = list(questions), _claims(questions)
+    for (at, claim), exact in zip(claims.items(), exact_starts([*claims.values()]), strict=True):
+        if exact is not None and exact != claim.start and exact != claim.places()[0]:
+            _, *others = questions[at].answers or ()
+            answers = (Answer(claim.text, exact), *others)
+            decided[at] = dataclasses.replace(questions[at], answers=answers)
+    return decided

@@ -55,6 +55,15 @@ class Supervised(abc.ABC, Generic[Example]):
     @abc.abstractmethod
     def parse_input(self, record: Record) -> Example: ...
 
+    def lacks_text(self, record: Record) -> bool:
+        return all(
+            map(record.is_empty, (*self.input_columns.required, *self.input_columns.optional))
+        )
+
+    @property
+    def prediction_fields(self) -> tuple[str, ...]:
+        return ()
+
     @abc.abstractmethod
     def as_row(self, example: Example) -> dict[str, Any]:
         """The example as a line of a JSON Lines file that `read` accepts."""

@@ -1,6 +1,7 @@
 """The columns that a reader is asked for, and how they are found in a file."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from roberta_jax.errors import InputError
@@ -20,6 +21,8 @@ class Columns:
     aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     # For files known not to come from a spreadsheet: no TSV cell is ever unquoted.
     verbatim: bool = False
+    # Required columns that a JSON object may leave out, which is like an empty cell.
+    sparse: Sequence[str] = ()
 
     @property
     def has_header(self) -> bool:
@@ -46,6 +49,9 @@ class Columns:
                     return found
         return []
 
+    def are_among(self, names: Sequence[str]) -> bool:
+        return all(self.matching(column, names) for column in self.required)
+
     def locate(self, names: Sequence[str], where: str, keyed: bool = False) -> dict[str, int]:
         found = {}
         for column in (*self.required, *self.optional):
@@ -54,17 +60,21 @@ class Columns:
                 raise InputError(f"{where}: {len(matches)} columns are called {column!r}.")
             if matches:
                 found[column] = matches[0]
-            elif column in self.required:
-                listed = ", ".join(f"{name!r:.40}" for name in names[:30])
-                raise InputError(
-                    f"{where}: no column {column!r} among {listed}. Choose columns, by name or "
-                    "by position from 0, with --config.data.text_columns"
-                    f"{', .label_column or .id_column' * (len(self.required) > 1)}."
-                )
+            elif column in self.required and not (keyed and column in self.sparse):
+                raise self.missing(names, where, column)
         if len(set(found.values())) < len(found):
             raise InputError(f"{where}: two of {', '.join(found)} are the same column.")
         return found
 
+    def missing(self, names: Sequence[str], where: str, column: str = "") -> InputError:
+        column = column or next(x for x in self.required if not self.matching(x, names))
+        listed = ", ".join(f"{name!r:.40}" for name in names[:30])
+        return InputError(
+            f"{where}: no column {column!r} among {listed}. Choose columns, by name or by "
+            "position from 0, with --config.data.text_columns"
+            f"{', .label_column or .id_column' * (len(self.required) > 1)}."
+        )
+
 
 def _plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike
 from roberta_jax.text.columns import Columns
-from roberta_jax.text.files import file_type, read_lines
+from roberta_jax.text.files import file_type, first_filled, read_lines
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import TABLE_TYPES, read_table
+from roberta_jax.text.tables import JSON_START, TABLE_TYPES, read_json_lines, read_table
+from roberta_jax.text.wikiextractor import DOC_TAG, read_articles
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -38,10 +39,14 @@ class Reading:
 
 
 def file_lines(path: PathLike, reading: Reading) -> Iterator[str]:
+    name, columns = str(path), Columns(reading.text_columns)
     if file_type(path) in TABLE_TYPES:
-        records = read_table(path, Columns(reading.text_columns), reading.encoding)
-        return record_lines(records, str(path), reading)
-    lines = read_lines(path, reading.encoding)
+        return record_lines(read_table(path, columns, reading.encoding), name, reading)
+    first, lines = first_filled(read_lines(path, reading.encoding))
+    if JSON_START.match(first):
+        return record_lines(read_json_lines(lines, name, columns), name, reading)
+    if DOC_TAG.fullmatch(first):
+        return record_lines(read_articles(lines, name), name, reading)
     return _divide([lines], reading, blank_line_ends=reading.documents == "blank-line")
 
 

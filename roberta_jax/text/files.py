@@ -3,20 +3,24 @@
 import codecs
 import contextlib
 import glob
-import gzip
 import io
 import itertools
 import os
+import re
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import fsspec.compression
+import fsspec.utils
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, bucket_files, in_bucket
 
 MAX_LINE_CHARACTERS = 100_000_000
 STANDARD_INPUT = "-"
+ARCHIVE_TYPES = (".tar", ".tgz", ".tbz2", ".txz", ".zip", ".7z", ".rar")
+_CODE_FENCE = re.compile(r"\s*(```+|~~~+) ?\w*\s*")
 
 
 def find_files(sources: Sequence[PathLike]) -> list[Path]:
@@ -57,9 +61,15 @@ def _files_under(path: Path) -> list[Path]:
     return [file for child in children for file in _files_under(child)]
 
 
+def compression(path: PathLike) -> str | None:
+    found = fsspec.utils.infer_compression(str(path))
+    return None if found == "zip" else found  # fsspec would read only its first file.
+
+
 def file_type(path: PathLike) -> str:
-    """The lower-case extension, looking through `.gz`."""
-    return Path(str(path).lower().removesuffix(".gz")).suffix
+    """The lower-case extension, looking through that of a compression."""
+    name = Path(str(path).lower())
+    return (name.with_suffix("") if compression(path) else name).suffix
 
 
 def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
@@ -85,10 +95,9 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
         except UnicodeError:
             raise InputError(
                 f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or "
-                "name its encoding with --encoding (such as cp1252, utf-16, gb18030 or cp949)."
+                "name its encoding with --encoding (such as cp1252, utf-16, gb18030 or cp949). "
+                "A compressed file needs its extension."
             ) from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path} is not a whole gzip file: {error}") from None
 
 
 def first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
@@ -99,6 +108,21 @@ def first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
         if line.strip():
             break
     return "".join(opening[-1:]), itertools.chain(opening, lines)
+
+
+def data_lines(path: PathLike, encoding: str) -> Iterator[str]:
+    """The lines of a file in which every line counts as data, as a code fence would."""
+    first, lines = first_filled(read_lines(path, encoding))
+    if _CODE_FENCE.fullmatch(first):
+        raise InputError(
+            f"{shown_name(path)} begins with {first.strip()}, a Markdown code fence. Delete that "
+            "line and the closing one."
+        )
+    yield from lines
+
+
+def shown_name(path: PathLike) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def _codec(encoding: str) -> str:
@@ -117,5 +141,13 @@ def _open_bytes(path: PathLike) -> Iterator[Any]:
         raise InputError(f"{path} does not exist.")
     if as_path(path).is_dir():
         raise InputError(f"{path} is a folder; give a file.")
+    if file_type(path) in ARCHIVE_TYPES:
+        raise InputError(f"{path} is an archive. Unpack it, and give the files or their folder.")
     with as_path(path).open("rb") as file:
-        yield gzip.GzipFile(fileobj=file) if str(path).lower().endswith(".gz") else file
+        try:
+            yield fsspec.compression.compr[compression(path)](file, mode="rb")
+        except Exception as error:  # Each decompressor fails in its own way.
+            is_from_disk = isinstance(error, OSError) and error.errno
+            if isinstance(error, InputError) or is_from_disk or not compression(path):
+                raise
+            raise InputError(f"{path} is not a whole {compression(path)} file: {error}") from None

@@ -1,6 +1,5 @@
 """What `predict` reads: a table, or lines of text."""
 
-import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,10 +7,17 @@ from typing import Any
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike
 from roberta_jax.text.columns import Columns
-from roberta_jax.text.delimited import is_header, read_delimited
-from roberta_jax.text.files import STANDARD_INPUT, file_type, first_filled, read_lines
+from roberta_jax.text.delimited import read_delimited
+from roberta_jax.text.files import data_lines, file_type, first_filled, shown_name
+from roberta_jax.text.header import CSV_DIALECTS, MAX_TITLE_LINES, begins_table
 from roberta_jax.text.records import Record
-from roberta_jax.text.tables import TABLE_TYPES, keyed_record, read_json_lines, read_table
+from roberta_jax.text.tables import (
+    JSON_START,
+    TABLE_TYPES,
+    keyed_record,
+    read_json_lines,
+    read_table,
+)
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -21,23 +27,26 @@ def read_inputs(path: PathLike, columns: Columns, encoding: str) -> Iterator[Rec
     """Where no extension gives the format, as on standard input, the first line does."""
     if file_type(path) in TABLE_TYPES:
         return read_table(path, columns, encoding)
-    name = "standard input" if path == STANDARD_INPUT else str(path)
-    first, lines = first_filled(read_lines(path, encoding))
-    if _is_json_object(first):
+    name = shown_name(path)
+    first, lines = first_filled(data_lines(path, encoding))
+    if JSON_START.match(first):
         return read_json_lines(lines, name, columns)
-    if columns.by_position or is_header(first, columns):
+    if columns.by_position or len(columns.required) > 1 or begins_table(first, columns):
+        logger.info(f"Reading {name} as a table.")
         return read_delimited(lines, name, columns, is_csv=False)
-    if "\t" in first.strip():
-        logger.warning(
-            f"{name} has tabs, but each whole line is read as one text. If it is a table, choose "
-            "a column with data.text_columns."
-        )
     return _text_records(lines, name, columns)
 
 
 def _text_records(lines: Iterator[str], name: str, columns: Columns) -> Iterator[Record]:
     texts = last_text = 0
+    has_warned = False
     for number, line in enumerate(lines, 1):
+        if not has_warned and number <= MAX_TITLE_LINES and _is_like_a_row(line, columns):
+            has_warned = True
+            logger.warning(
+                f"{name}, line {number} could be a table's, but each whole line is read as one "
+                "text. Name a table .csv or .tsv, or choose a position with data.text_columns."
+            )
         if line.strip():
             texts, last_text = texts + 1, number
             yield _text_record(line.rstrip(), columns, f"{name}, line {number}")
@@ -53,13 +62,9 @@ def given_inputs(items: Iterable[str | Mapping[str, Any]], columns: Columns) -> 
             yield _text_record(item, columns, f"input {number}")
 
 
-def _is_json_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except ValueError:
-        return False
-    except RecursionError:  # So that the JSON reader refuses it.
-        return True
+def _is_like_a_row(line: str, columns: Columns) -> bool:
+    rows = (dialect.split(line) for dialect in CSV_DIALECTS)
+    return "\t" in line.strip() or any(len(row) > 1 and columns.are_among(row) for row in rows)
 
 
 def _text_record(text: str, columns: Columns, where: str) -> Record:
@@ -68,4 +73,5 @@ def _text_record(text: str, columns: Columns, where: str) -> Record:
             f"{where}: this model needs the fields {' and '.join(columns.required)}, so give it "
             "JSON Lines, CSV, TSV or, in Python, dictionaries rather than plain text."
         )
-    return Record({columns.required[0]: text}, where)
+    (column,) = columns.required
+    return Record({column: Record({column: text}, where).text(column)}, where)

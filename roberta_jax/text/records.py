@@ -1,6 +1,5 @@
 """One row of a user's table, and where it came from."""
 
-import contextlib
 import dataclasses
 import json
 import math
@@ -9,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from roberta_jax.errors import InputError
+from roberta_jax.text.literals import parse_json, unpacked
 
-MAX_JSON_DEPTH = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # "1,234" could be either a thousand or a decimal, so it does not match.
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
@@ -22,7 +21,7 @@ class Row(NamedTuple):
     names: Sequence[str] | None  # None without a header.
     cells: Sequence[Any]
     positions: Mapping[str, int]  # Of the record's fields among the cells.
-    delimiter: str | None = None  # None in JSON Lines.
+    delimiter: str | None = None  # None in JSON Lines, and NUL in a CSV file of one column.
     quoted: bool = False
 
     def record(self, where: str) -> "Record":
@@ -34,6 +33,8 @@ class Record:
     values: Mapping[str, Any]
     where: str
     row: Row | None = None
+    # What a field's numbers stand for, where the file says so.
+    class_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")
@@ -42,6 +43,13 @@ class Record:
         if name not in self.values:
             raise self.error(f"no field {name!r}; it has {', '.join(self.values) or 'none'}.")
         return self.values[name]
+
+    def is_empty(self, name: str) -> bool:
+        """JSON and Parquet write an empty cell as null, and pandas as NaN."""
+        value = self.values.get(name)
+        if isinstance(value, str):
+            return not value.strip()
+        return value is None or (isinstance(value, float) and math.isnan(value))
 
     def text(self, name: str) -> str:
         value = self.field(name)
@@ -65,37 +73,9 @@ class Record:
         return value
 
     def items(self, name: str) -> list[Any]:
-        """A CSV cell holds a list as JSON."""
-        value = self.field(name)
-        if isinstance(value, str):
-            with contextlib.suppress(InputError):
-                value = parse_json(value, self.where)
-        if not isinstance(value, list):
+        if not isinstance(value := unpacked(self.field(name)), list):
             raise self.error(f'{name!r} should be a list, such as ["a", "b"].')
         return value
-
-
-def parse_json(text: str, where: str, advice: str = "") -> Any:
-    try:
-        if _is_shallow(value := json.loads(text)):
-            return value
-    except ValueError as error:
-        raise InputError(f"{where}: not valid JSON ({error}). {advice}".strip()) from None
-    except RecursionError:
-        pass
-    raise InputError(f"{where}: the JSON is nested over {MAX_JSON_DEPTH} levels deep.")
-
-
-def _is_shallow(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return True
-        level = [
-            x for item in containers for x in (item.values() if isinstance(item, dict) else item)
-        ]
-    return False
 
 
 def parse_object(text: str, where: str, advice: str = "") -> Record:

@@ -27,7 +27,7 @@ def format_rows(rows: Iterable[Row]) -> Iterator[str]:
         for cells in [row.names, row.cells] if number == 0 and row.names else [row.cells]:
             safe = [f" {cell}" if _FORMULA.match(cell) else cell for cell in cells]
             defused += sum(a != b for a, b in zip(safe, cells, strict=True))
-            yield _line(safe, row.delimiter, row.quoted)
+            yield _line(safe, row.delimiter.replace("\0", ","), row.quoted)
     if defused:
         logger.warning(
             f"Put a space before {counted(defused, 'cell')} that a spreadsheet would run."
@@ -35,10 +35,10 @@ def format_rows(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _line(cells: Sequence[str], delimiter: str, quoted: bool) -> str:
-    if not quoted:
+    if not quoted and not any("\n" in cell or "\t" in cell for cell in cells):
         return delimiter.join(cells) + "\n"
     # A TSV file is read as quoted only if its header is.
-    quoting: Any = csv.QUOTE_ALL if delimiter == "\t" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if quoted and delimiter == "\t" else csv.QUOTE_MINIMAL
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(cells)
     return line.getvalue()

@@ -1,5 +1,7 @@
 """Read chosen columns from CSV, TSV, JSON Lines and Parquet files."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,24 +9,28 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.columns import Columns
 from roberta_jax.text.delimited import read_delimited
-from roberta_jax.text.files import file_type, first_filled, read_lines
-from roberta_jax.text.records import Record, Row, as_record, parse_json, parse_object
+from roberta_jax.text.files import data_lines, file_type, first_filled
+from roberta_jax.text.literals import parse_json
+from roberta_jax.text.records import Record, Row, as_record, parse_object
 
 JSON_LINES_TYPES = (".jsonl", ".ndjson", ".json")
 SPREADSHEET_TYPES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 TABLE_TYPES = (".csv", ".tsv", ".parquet", *JSON_LINES_TYPES, *SPREADSHEET_TYPES)
+# How JSON Lines, or an array of objects, begins.
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 def read_table(path: PathLike, columns: Columns, encoding: str = "utf-8") -> Iterator[Record]:
-    """The extension gives the format; an unknown one means TSV."""
+    """The extension gives the format; an unknown one means TSV, unless the file is JSON."""
     kind = file_type(path)
     if kind in SPREADSHEET_TYPES:
         raise InputError(f'{path} is a spreadsheet. Use "Save As" and choose "CSV UTF-8".')
     if kind == ".parquet":
         return _read_parquet(path, columns)
-    if kind in JSON_LINES_TYPES:
-        return read_json_lines(read_lines(path, encoding), str(path), columns)
-    return read_delimited(read_lines(path, encoding), str(path), columns, is_csv=kind == ".csv")
+    first, lines = first_filled(data_lines(path, encoding))
+    if kind in JSON_LINES_TYPES or (kind not in TABLE_TYPES and JSON_START.match(first)):
+        return read_json_lines(lines, str(path), columns)
+    return read_delimited(lines, str(path), columns, is_csv=kind == ".csv")
 
 
 def read_json_lines(lines: Iterator[str], name: str, columns: Columns) -> Iterator[Record]:
@@ -63,10 +69,23 @@ def _read_parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
             table = pyarrow.parquet.ParquetFile(file)
             names = table.schema_arrow.names
             stored = {column: names[at] for column, at in columns.locate(names, str(path)).items()}
+            classes = _class_names(table.schema_arrow.metadata or {})
+            class_names = {column: classes[x] for column, x in stored.items() if x in classes}
             batches = table.iter_batches(batch_size=256, columns=sorted(set(stored.values())))
             rows = (row for batch in batches for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
                 values = {column: row[name] for column, name in stored.items()}
-                yield Record(values, f"{path}, row {number}")
+                yield Record(values, f"{path}, row {number}", class_names=class_names)
     except pyarrow.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
+    """Hugging Face's `datasets` stores classes as numbers, and their names in the schema."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        items = {name: x[0] if isinstance(x, list) else x for name, x in features.items()}
+        kinds = {name: x.get("feature", x) for name, x in items.items()}
+        return {name: x["names"] for name, x in kinds.items() if "names" in x and "_type" in x}
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return {}

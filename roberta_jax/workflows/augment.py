@@ -8,7 +8,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.text.augmentation import Augmentation, warn_if_unspaced
 from roberta_jax.text.columns import Columns
-from roberta_jax.text.files import file_type, read_lines
+from roberta_jax.text.files import compression, data_lines, file_type
 from roberta_jax.text.records import Record, Row
 from roberta_jax.text.table_writer import format_rows
 from roberta_jax.text.tables import TABLE_TYPES, read_table
@@ -34,6 +34,8 @@ def augment(
         raise InputError(f"{out} exists. Choose another --out, or delete it.")
     if out and file_type(out) != file_type(file) and file_type(out) in TABLE_TYPES:
         raise InputError(f"`augment` keeps the format of {file}, so --out needs its extension.")
+    if out and compression(out):
+        raise InputError(f"`augment` does not compress, so {out} needs another extension.")
     if file_type(file) == ".parquet":
         raise InputError("`augment` writes text formats; save the file as JSON Lines or CSV.")
     if file_type(file) in TABLE_TYPES or text_columns:
@@ -56,7 +58,7 @@ def augment(
 
 
 def _plain_lines(file: PathLike, encoding: str) -> Iterator[Record]:
-    for number, line in enumerate(read_lines(file, encoding), 1):
+    for number, line in enumerate(data_lines(file, encoding), 1):
         text, where = line.rstrip("\n"), f"{file}, line {number}"
         if "\t" in text.strip():
             raise InputError(

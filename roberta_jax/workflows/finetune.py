@@ -60,6 +60,8 @@ def finetune(
     if "data.max_length" not in (overrides or {}):
         settings.data.max_length = min(settings.data.max_length, start.architecture.max_length)
     task = make_task(settings, start.tokenizer)
+    if started := run.started_run():  # Its labels are then read as they were when it began.
+        task = dataclasses.replace(task, head=started.head)
     given = read_examples(task, data, "train", encoding)
     if dev or task.has_splits(data):
         only_keys(overrides, set(overrides or {}) - {"data.dev_share"}, "a run that has a dev set")

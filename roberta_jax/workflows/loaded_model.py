@@ -39,6 +39,7 @@ from roberta_jax.text.files import STANDARD_INPUT, file_type
 from roberta_jax.text.inputs import given_inputs, read_inputs
 from roberta_jax.text.records import Record
 from roberta_jax.text.tables import TABLE_TYPES
+from roberta_jax.wording import counted
 from roberta_jax.workflows.ensemble import as_ensemble
 from roberta_jax.workflows.inference_settings import inference_config
 from roberta_jax.workflows.runtime import make_runtime
@@ -115,17 +116,34 @@ class Model:
     ) -> Iterator[Prediction]:
         """Takes the runner, so that an ensemble's members are read before the call returns."""
         records, same_records = itertools.tee(records)
-        examples = map(self._task.parse_input, records)
-        counts: collections.Counter[str] = collections.Counter()
+        task, counts = self._task, collections.Counter[str]()
+        examples = (self._parse(record) for record in records if not task.lacks_text(record))
         predictions = runner(self._parameters, examples, counts, chunk_size)
-        for prediction, record in zip(predictions, same_records, strict=False):
+        empty, first_empty = 0, ""
+        for record in same_records:
+            if task.lacks_text(record):
+                empty, first_empty = empty + 1, first_empty or record.where
+                prediction: Prediction = dict.fromkeys(task.prediction_fields)
+            else:
+                prediction = next(predictions)
             yield _identifier(record, self._id_column) | public(prediction)
-        if not counts["examples"]:
+        next(predictions, None)  # Ends the progress display.
+        if empty:
+            logger.warning(
+                f"{counted(empty, 'input has', 'inputs have')} no text, and so no prediction, "
+                f"first at {first_empty}."
+            )
+        elif not counts["examples"]:
             logger.warning("There is no input to predict for.")
         if counts["truncated"]:
             logger.warning(
                 f"{counts['truncated']:,} of {counts['examples']:,} inputs were cut short."
             )
+
+    def _parse(self, record: Record) -> Any:
+        """One text of a pair may be empty, whichever way the file writes that."""
+        empty = {name: "" for name in record.values if record.is_empty(name)}
+        return self._task.parse_input(Record({**record.values, **empty}, record.where))
 
     @functools.cached_property
     def _task(self) -> Predictor:

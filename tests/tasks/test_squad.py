@@ -117,7 +117,7 @@ def test_malformed_files_name_the_place(tmp_path, tokenizer):
     assert read(good) == [Question("Who?", "The baker.", (Answer("baker", 4),), "q1")]
     assert read({"question": "Who?"})[0].answers is None
     for qas, message in (
-        ([{"id": "q1", "answers": []}], r"qas\[0\] \(id q1\): no field 'question'"),
+        ([{"id": "q1", "answers": []}], r"qas\[0\] \(id q1\): no column 'question'"),
         ([good, good], "used twice"),
         ([good | {"answers": {"text": ["baker"], "answer_start": []}}], "should be a number"),
         ([good | {"answers": [], "is_impossible": False}], "is_impossible is false"),

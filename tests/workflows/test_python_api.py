@@ -109,3 +109,13 @@ def test_a_run_compiles_each_declared_shape_at_most_once(trained_run, tmp_path, 
         roberta_jax.finetune("classify", data, trained_run, tmp_path / "run", overrides=settings)
     declared = int(re.search(r"take (\d+) shape", caplog.text)[1])
     assert 0 < len(re.findall(r"Compiling (?:jit\()?_update", caplog.text)) <= declared <= 5
+
+
+def test_an_empty_text_keeps_its_row_and_gets_no_label(model, tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("id,text\n1,\n2,The baker.\n3, \n")
+    first, second, third = model.predict_file(tmp_path / "a.csv")
+    assert first == {"id": "1", "label": None, "probabilities": None} == third | {"id": "1"}
+    assert second == model.predict({"id": "2", "text": "The baker."})[0]
+    assert "2 inputs have no text, and so no prediction, first at" in caplog.text
+    empty = model.predict(["", {"text": None}, {"text": float("nan")}])
+    assert [row["label"] for row in empty] == [None] * 3

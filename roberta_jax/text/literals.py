@@ -1,0 +1,56 @@
+"""JSON, and lists or objects in a table's cell, which may also be as Python prints them."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from typing import Any
+
+from roberta_jax.errors import InputError
+
+MAX_JSON_DEPTH = 100
+# NumPy prints no commas between items, and Python would join `'a' 'b'` into one.
+_ITEM_AND_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++)(\s++(?=['"\d-]))?""")
+
+
+def parse_json(text: str, where: str, advice: str = "") -> Any:
+    try:
+        if _is_shallow(value := json.loads(text)):
+            return value
+    except ValueError as error:
+        raise InputError(f"{where}: not valid JSON ({error}). {advice}".strip()) from None
+    except RecursionError:
+        pass
+    raise InputError(f"{where}: the JSON is nested over {MAX_JSON_DEPTH} levels deep.")
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return True
+        level = [
+            x for item in containers for x in (item.values() if isinstance(item, dict) else item)
+        ]
+    return False
+
+
+class _ArraysAsLists(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return self.visit(node.args[0]) if ast.unparse(node.func) == "array" else node
+
+
+def unpacked(cell: Any) -> Any:
+    """The list or object that a text spells; any other value comes back as it is."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    with contextlib.suppress(InputError):
+        return parse_json(cell, "")
+    source = _ITEM_AND_GAP.sub(lambda item: item[1] + "," * bool(item[2]), cell.strip())
+    failures = (SyntaxError, ValueError, TypeError, IndexError, RecursionError, MemoryError)
+    with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
+        value = ast.literal_eval(_ArraysAsLists().visit(ast.parse(source, mode="eval")))
+        return list(value) if isinstance(value, set) else value
+    return cell
