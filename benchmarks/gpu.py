@@ -5,9 +5,11 @@ the same command then measures the rows that are left. On a CPU it is a rehearsa
 """
 
 import argparse
+import hashlib
 import json
 import os
 import pathlib
+import platform
 import random
 import signal
 import subprocess
@@ -76,9 +78,18 @@ def commands(given: argparse.Namespace, folder: pathlib.Path) -> dict[str, list[
     }
 
 
+def conditions() -> str:
+    """Figures of another machine or other code are not reused."""
+    root, digest = pathlib.Path(__file__).parents[1], hashlib.sha256(platform.node().encode())
+    for package in ("roberta_jax", "configs", "benchmarks"):
+        for file in sorted((root / package).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
 def measure(words: list[str], folder: pathlib.Path, deadline: float) -> Figures | str:
     """The command's figures, or why there are none."""
-    kept = folder / "figures.json"
+    kept = folder / f"figures-{conditions()}.json"
     finished = json.loads(kept.read_text()) if kept.exists() else {}
     if (name := " ".join(words)) in finished:
         return finished[name]
@@ -108,7 +119,9 @@ def measure(words: list[str], folder: pathlib.Path, deadline: float) -> Figures 
 def table_row(work: str, figures: Figures | str) -> str:
     if isinstance(figures, str):
         return f"| {work} | | Not measured: {figures} | | | |"
-    ours, peer = figures[OURS], figures[QUICK_PEER]
+    ours, peer = figures[OURS], figures.get(QUICK_PEER)
+    if not peer:
+        return f"| {work} | {figures['device']} | {ours['tokens_per_second']:,} | Failed | | |"
     cells = (
         work,
         f"{figures['device']}, {figures['precision']}",
@@ -135,8 +148,8 @@ def main() -> int:
     print("| Work | Device | Tokens/s | Peer | Ratio | Peak GiB, ours and peer's |")
     print("|---|---|---|---|---|---|")
     print(*(table_row(*result) for result in results.items()), sep="\n")
-    is_whole = all(isinstance(figures, dict) for figures in (check, *results.values()))
-    return 0 if is_whole and check["passed"] else 1
+    is_whole = all(isinstance(x, dict) and QUICK_PEER in x for x in results.values())
+    return 0 if is_whole and isinstance(check, dict) and check["passed"] else 1
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ rounds alternate between our side and the fastest of them.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
@@ -136,7 +137,12 @@ def compare(given: argparse.Namespace, scratch: str) -> Figures:
     os.environ["PEER_DEVICE"] = "cpu" if summary["device"] == "cpu" else "cuda"
     default = () if summary["device"].startswith("TPU") else PEERS
     peers = default if given.peers is None else given.peers
-    runs = {side: [in_own_process(side, scratch, precision)] for side in (OURS, *peers)}
+    runs = {OURS: [in_own_process(OURS, scratch, precision)]}
+    for side in peers:
+        # A peer that cannot run here has said why, and our own figure still counts.
+        with contextlib.suppress(subprocess.CalledProcessError):
+            runs[side] = [in_own_process(side, scratch, precision)]
+    peers = [side for side in peers if side in runs]
     best = sorted(peers, key=lambda side: median(runs[side]))[-1:]
     for side in (OURS, *best) * (given.rounds - 1):
         runs[side].append(in_own_process(side, scratch, precision))

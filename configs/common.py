@@ -33,7 +33,12 @@ def common_config(task: str) -> ConfigDict:
                 "epsilon": 1e-6,
                 "clip_norm": 0.0,
             },
-            "model": {"dropout": 0.1, "attention_dropout": 0.1, "remat": False},
+            "model": {
+                "dropout": 0.1,
+                "attention_dropout": 0.1,
+                "remat": False,
+                "fused_attention": True,
+            },
             "mesh": {"fsdp": 1, "tensor": 1},
             "data": {"max_length": 512},
         }

@@ -7,6 +7,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.launch.command import Argument, hub_models
 
 PUBLIC_HUB = "https://huggingface.co"
+WEIGHTS_FILES = ("model.safetensors", "model.safetensors.index.json")
 
 
 def check_hub_models(command: Sequence[str]) -> None:
@@ -22,24 +23,35 @@ def check_hub_models(command: Sequence[str]) -> None:
 def _obstacle(model: Argument) -> str | None:
     if (os.environ.get("HF_ENDPOINT") or PUBLIC_HUB).rstrip("/") != PUBLIC_HUB:
         return "HF_ENDPOINT names a mirror here, and the pod would ask the public hub."
-    import huggingface_hub
     from huggingface_hub import errors
 
     name, _, revision = model.value.partition("@")
     try:
-        url = huggingface_hub.hf_hub_url(
-            name, "config.json", revision=revision or None, endpoint=PUBLIC_HUB
-        )
-        huggingface_hub.get_hf_file_metadata(url, token=False)
+        has_config = _has_file(name, revision, "config.json")
+        if model.option == "--tokenizer":
+            return None
+        if not has_config:
+            return "it has no config.json."
+        if not any(_has_file(name, revision, file) for file in WEIGHTS_FILES):
+            return "it has no weights in safetensors files."
     except errors.GatedRepoError:
         return "it is gated, and the pod has no token."
     except errors.RepositoryNotFoundError:
         return "it does not exist, or it is private and the pod has no token."
     except errors.RevisionNotFoundError:
         return f"it has no revision {revision}."
-    except errors.EntryNotFoundError:
-        return None if model.option == "--tokenizer" else "it has no config.json."
     except Exception as error:  # The hub client passes on its HTTP library's errors.
         cause = str(error).strip().partition("\n")[0]
         return f"asking the hub without a token failed. {cause}"
     return None
+
+
+def _has_file(name: str, revision: str, file: str) -> bool:
+    import huggingface_hub
+
+    url = huggingface_hub.hf_hub_url(name, file, revision=revision or None, endpoint=PUBLIC_HUB)
+    try:
+        huggingface_hub.get_hf_file_metadata(url, token=False)
+    except huggingface_hub.errors.EntryNotFoundError:
+        return False
+    return True

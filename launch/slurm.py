@@ -40,7 +40,6 @@ exit $code
 
 # JAX fails if its only platform does not start. Given a choice, it falls back to the CPU.
 _ON_GPUS = "[[ $JAX_PLATFORMS == rocm ]] || export JAX_PLATFORMS=cuda"
-_ON_CPUS = "export JAX_PLATFORMS=${JAX_PLATFORMS:-cpu}"
 
 _REQUEUE = f"""
 case $code in {"|".join(map(str, PREEMPTED_EXIT_CODES))})
@@ -100,7 +99,7 @@ class Job:
     def script(self) -> str:
         return _SCRIPT.format(
             command=shlex.join([sys.executable, "-m", "roberta_jax", *self.command]),
-            platform=_ON_GPUS if self.asks_for_gpus else _ON_CPUS,
+            platform=_ON_GPUS if self.asks_for_gpus else "",
             requeue=_REQUEUE if can_resume(self.command) else "",
         )
 

@@ -38,7 +38,9 @@ class SmallRun:
         tensor = devices.mesh.shape[TENSOR]
         heads = math.ceil(MIN_WIDTH / head_size / tensor) * tensor
         self._architecture = Architecture(MASK + 1, 2, heads * head_size, heads, 2 * MIN_WIDTH)
-        self._devices, self._trainer = devices, functools.cache(self._make_trainer)
+        self._devices = devices
+        # Checks that need the same step share its compilation.
+        self._trainer = functools.cache(self._make_trainer)
         self._compute = dataclasses.replace(
             compute,
             dropout=min(compute.dropout, MAX_DROPOUT),

@@ -8,6 +8,7 @@ import collections
 import functools
 import itertools
 import operator
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,9 @@ from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, in_bucket, read_range
 
-CONCURRENT_BUCKET_READS = 64
+CONCURRENT_READS = 64
+# So many reads in a row that each take this long show a slow disk.
+SLOW_READS, SLOW_READ_SECONDS = 8, 0.001
 # A lane needs one block at a time. The second is room for those that lanes have just left.
 BLOCKS_PER_LANE = 2
 
@@ -69,15 +72,22 @@ class RowReader:
         wanted = dict.fromkeys(numbers)
         blocks = {number: block for number in wanted if (block := self._kept.pop(number, None))}
         missing = [number for number in wanted if number not in blocks]
-        if self._is_remote:
-            read = map_concurrently(self._read_block, missing, CONCURRENT_BUCKET_READS)
-        else:
-            read = [self._read_block(number) for number in missing]
-        blocks.update(zip(missing, read, strict=True))
+        blocks.update(zip(missing, self._read_blocks(missing), strict=True))
         self._kept.update(blocks)
         while len(self._kept) > BLOCKS_PER_LANE * self.lanes * self.row_format.records_per_row:
             self._kept.popitem(last=False)
         return blocks
+
+    def _read_blocks(self, numbers: list[int]) -> list[Block]:
+        """Threads overlap the waits for a bucket or a network disk, but slow cached reads down."""
+        blocks: list[Block] = []
+        slow_in_a_row = 0
+        while len(blocks) < len(numbers) and not self._is_remote and slow_in_a_row < SLOW_READS:
+            started = time.perf_counter()
+            blocks.append(self._read_block(numbers[len(blocks)]))
+            is_slow = time.perf_counter() - started > SLOW_READ_SECONDS
+            slow_in_a_row = slow_in_a_row + 1 if is_slow else 0
+        return blocks + map_concurrently(self._read_block, numbers[len(blocks) :], CONCURRENT_READS)
 
     def _read_block(self, number: int) -> Block:
         record_type = self.row_format.record_type

@@ -56,7 +56,7 @@ def pallas_attention(
         jnp.pad(x, [*spare_heads, (0, 0)]).reshape(rows, tokens, -1)
         for x in (queries * size**-0.5, keys, values)
     )
-    # Flat, because scalar memory would pad each row of a table.
+    # (batch, head, 2) laid flat, because scalar memory would pad each row of a table.
     words = jnp.pad(seeds, spare_heads).mT.reshape(-1).astype(jnp.int32)
     settings = _Settings(size, rate, length, interpret)
     result = _attention(settings, words, example_ids, queries, keys, values)

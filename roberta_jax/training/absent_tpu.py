@@ -16,7 +16,6 @@ _STAND_ALONE = {
     "TPU_ACCELERATOR_TYPE": "v5litepod-16",
     "TPU_WORKER_HOSTNAMES": "localhost",
     "TPU_WORKER_ID": "0",
-    # Lets several processes compile at once, and beside a running job.
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
 
@@ -38,6 +37,8 @@ def topology_devices(topology: str) -> list[Any]:
     if not importlib.util.find_spec("libtpu"):
         raise InputError("--topology needs the TPU compiler: pip install 'jax[tpu]'.")
     _stand_alone()
+    # On a TPU host too, so that this can compile beside a running job.
+    os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
     # These generations have two cores on a chip, which Cloud TPU presents as one device.
     chip = {"chip_config_name": "megacore"} if topology.startswith(("v4", "v5p")) else {}
     try:

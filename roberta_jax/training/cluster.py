@@ -1,5 +1,6 @@
 """Several processes as one job: joining, taking turns, and waits that have a limit."""
 
+import collections
 import concurrent.futures
 import contextlib
 import itertools
@@ -47,9 +48,20 @@ def join_cluster() -> None:
     jax.config.update("jax_enable_preemption_service", False)
     with _watched("every process to join the cluster"):
         jax.distributed.initialize(**settings, initialization_timeout=wait_seconds() + 30)
-        find_devices()
+        _check_hosts_are_alike(find_devices())
     if jax.process_count() == 1:
         stop_deferring_sigterm()
+
+
+def _check_hosts_are_alike(devices: Iterable[Any]) -> None:
+    """JAX's messages between hosts need that."""
+    counts = collections.Counter(device.process_index for device in devices)
+    (fewest, few), (most, many) = counts.most_common()[-1], counts.most_common()[0]
+    if few != many:
+        raise InputError(
+            f"Every process needs the same number of devices, but process {fewest} has {few} and "
+            f"process {most} has {many}. Mend that host, or hide some with CUDA_VISIBLE_DEVICES."
+        )
 
 
 def _refuse_to_work_alone() -> None:

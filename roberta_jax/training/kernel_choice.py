@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import statistics
 from typing import NamedTuple
 
 from roberta_jax.model.fused_attention import KERNELS
@@ -54,6 +55,10 @@ def obstacle(name: AttentionBackend, work: Workload) -> str | None:
 def _choose_by_trial(
     candidates: tuple[AttentionBackend, ...], work: Workload, devices: Devices
 ) -> Choice:
+    # Said first, because a compiler that hangs or aborts says nothing of the way out.
+    logger.info(
+        f"Trying {' and '.join(candidates)} attention; model.fused_attention=false skips that."
+    )
     here = try_kernels(candidates, work, devices.mesh.local_devices)
     reports = from_every_host(
         {name: dataclasses.asdict(trial) for name, trial in here.items()}, "its attention kernels"
@@ -66,7 +71,7 @@ def _choose_by_trial(
             logger.warning(f"The {name} attention kernel {fault}, so it is not used.")
             findings.append(f"{name} failed its trial")
         else:
-            # A step takes as long as its slowest host.
-            speedups[name] = min(trial.speedup or 0 for trial in trials)
+            # On a pod, some host's timing is always disturbed.
+            speedups[name] = statistics.median(trial.speedup or 0 for trial in trials)
             findings.append(f"{name} matches the reference at {speedups[name]:.2f}x its speed")
     return Choice(max(speedups, key=speedups.__getitem__), "; ".join(findings))

@@ -63,6 +63,7 @@ def try_kernels(
     interpret = devices.first.platform == "cpu"
     inputs = _made_up_inputs(work, 2 if interpret else TOKENS // work.length + 1, devices)
 
+    @functools.cache
     def run(kernel: AttentionBackend) -> tuple[list[Array], float]:
         compute = Compute(attention=kernel, attention_dropout=work.dropout, interpret=interpret)
         program = _program(compute, work.gradients)
@@ -71,9 +72,9 @@ def try_kernels(
 
     trials = {}
     with jax.set_mesh(devices.mesh):
-        expected, reference_seconds = run("reference")
         for kernel in kernels:
             try:
+                expected, reference_seconds = run("reference")
                 found, seconds = run(kernel)
                 error = float(np.max(np.asarray(_errors(found, expected))))
                 trials[kernel] = Trial(error, reference_seconds / seconds if seconds else None)

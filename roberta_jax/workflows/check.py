@@ -7,7 +7,7 @@ import importlib.util
 import logging
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -18,20 +18,22 @@ from roberta_jax.checks.checkpoint import check_checkpoint
 from roberta_jax.checks.devices import check_collective, check_kernel
 from roberta_jax.checks.small_run import SmallRun
 from roberta_jax.checks.stream import check_stream
-from roberta_jax.checks.verdict import Verdict, judge
+from roberta_jax.checks.verdict import Check, Findings, Verdict
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.model.fused_attention import KERNELS
+from roberta_jax.model.spec import Architecture
 from roberta_jax.storage import PathLike
 from roberta_jax.training.accelerators import find_devices
 from roberta_jax.training.cluster import join_cluster, on_leader, true_everywhere
 from roberta_jax.training.hardware import runs_fused_kernels
 from roberta_jax.training.kernel_choice import kernels_for, obstacle
 from roberta_jax.training.kernel_trial import Workload
+from roberta_jax.training.sharding import Devices
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.finetune import check_finetuning
 from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
 from roberta_jax.workflows.pretrain import check_pretraining
-from roberta_jax.workflows.runtime import attention_workload
+from roberta_jax.workflows.runtime import attention_workload, check_length
 from roberta_jax.workflows.settings import ConfigSource, Overrides, resolve_config
 from roberta_jax.workflows.timed_step import Cost, check_step
 from roberta_jax.workflows.training_run import describe_layout
@@ -39,8 +41,6 @@ from roberta_jax.workflows.workdir import claimed, open_workdir
 
 logger = logging.getLogger(__name__)
 
-# A check, or the reason why it is skipped.
-Check = Callable[[], Verdict] | str
 # A CPU only interprets the kernels, so it tries them whatever the config's rows and dropout are.
 INTERPRETED = Workload(heads=2, head_size=64, length=128, dropout=0.1, gradients=True)
 
@@ -58,12 +58,35 @@ def check(
         logger.info(f"Checking {config}; --config names another.")
     settings = resolve_config(config, overrides)
     (check_pretraining if settings.task == "mlm" else check_finetuning)(settings)
-    step, cost = PlannedStep(settings, planned_architecture(settings, init=None)), Cost()
-    devices, compute = step.runtime.devices, step.runtime.compute
-    describe_layout(step.runtime, [step.shape(step.runtime.capacity.max_rows)])
-    small_run = SmallRun(devices, compute, step.architecture.head_size)
-    checks: dict[str, Check] = {
-        "collective": lambda: check_collective(devices),
+    architecture = planned_architecture(settings, init=None)
+    check_length(settings.data.max_length, architecture)
+    devices = Devices.arrange(settings.mesh.fsdp, settings.mesh.tensor)
+    findings, cost = Findings(), Cost()
+    # First and apart, because even choosing a kernel needs the hosts' devices to talk.
+    findings.add("collective", lambda: check_collective(devices))
+    if findings.passed:
+        for name, one in _other_checks(settings, architecture, workdir, cost).items():
+            findings.add(name, one)
+        _compare_stream_with_step(findings, cost)
+    return {
+        "passed": findings.passed,
+        "checks": findings.checks,
+        "skipped": findings.skipped,
+        "hosts": jax.process_count(),
+        "device_kind": devices.first.device_kind,
+        "mesh": dict(devices.mesh.shape),
+        **dataclasses.asdict(cost),
+    }
+
+
+def _other_checks(
+    settings: ConfigDict, architecture: Architecture, workdir: PathLike | None, cost: Cost
+) -> dict[str, Check]:
+    step = PlannedStep(settings, architecture)
+    runtime = step.runtime
+    describe_layout(runtime, [step.shape(runtime.capacity.max_rows)])
+    small_run = SmallRun(runtime.devices, runtime.compute, architecture.head_size)
+    return {
         **dict(_kernel_checks(settings, step)),
         "bfloat16": small_run.check_bfloat16,
         "accumulation": small_run.check_accumulation,
@@ -72,24 +95,16 @@ def check(
         "stream": _stream_check(settings),
         "step": lambda: check_step(step, settings.train.steps, cost),
     }
-    results, skipped = [], {}
-    for name, one in checks.items():
-        if isinstance(one, str):
-            skipped[name] = one
-            logger.warning(f"{name}: Skipped. {one}")
-        else:
-            results.append(judge(name, one))
-    return {
-        "passed": all(result["passed"] for result in results),
-        "checks": results,
-        "skipped": skipped,
-        "hosts": jax.process_count(),
-        "device_kind": devices.first.device_kind,
-        "mesh": dict(devices.mesh.shape),
-        "precision": compute.dtype,
-        "attention": compute.attention,
-        **dataclasses.asdict(cost),
-    }
+
+
+def _compare_stream_with_step(findings: Findings, cost: Cost) -> None:
+    supplied = next((x["figure"] for x in findings.checks if x["name"] == "stream"), None)
+    needed = (cost.tokens_per_second or 0) / jax.process_count()
+    if supplied and supplied < needed:
+        logger.warning(
+            f"A host's devices take {needed:,.0f} tokens/s and its stream gives {supplied:,.0f}, "
+            "so they would wait for input. Give the job more CPU cores."
+        )
 
 
 def _kernel_checks(settings: ConfigDict, step: PlannedStep) -> Iterator[tuple[str, Check]]:
@@ -99,7 +114,9 @@ def _kernel_checks(settings: ConfigDict, step: PlannedStep) -> Iterator[tuple[st
         platform, work = "tpu", INTERPRETED
     for name in kernels_for(platform):
         own = work if KERNELS[name].has_dropout else dataclasses.replace(work, dropout=0.0)
-        if not (on_cpu or runs_fused_kernels(devices.first)):
+        if not settings.model.fused_attention:
+            yield f"attention_{name}", "model.fused_attention is off."
+        elif not (on_cpu or runs_fused_kernels(devices.first)):
             yield f"attention_{name}", f"It does not run on {devices.first.device_kind}."
         elif reason := obstacle(name, own):
             yield f"attention_{name}", f"It {reason}."

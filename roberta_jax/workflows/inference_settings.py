@@ -16,7 +16,7 @@ from roberta_jax.workflows.settings import (
 
 _RUNTIME_KEYS = (
     *("train.precision", "train.batch_size", "train.micro_batch_size"),
-    *("mesh.fsdp", "mesh.tensor"),
+    *("mesh.fsdp", "mesh.tensor", "model.fused_attention"),
 )
 _TRAINING_ONLY = ("data.weights", "data.masking", "data.class_weights", "data.dev_share")
 

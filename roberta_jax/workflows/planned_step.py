@@ -65,7 +65,12 @@ class PlannedStep:
             self.objective = self._task = dataclasses.replace(task, head=head)
         self._is_absent = bool(absent_devices)
         self.runtime = make_runtime(
-            settings, architecture, head, True, absent_devices, self._is_absent
+            settings,
+            architecture,
+            head,
+            training=True,
+            device_list=absent_devices,
+            is_absent=self._is_absent,
         )
         length, mask_rate = settings.data.max_length, settings.data.get("mask_rate", 0)
         self.tokens = settings.train.batch_size * self.sequences * length

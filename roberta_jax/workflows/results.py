@@ -16,7 +16,7 @@ from roberta_jax.workflows.settings import apply_overrides, task_preset
 from roberta_jax.workflows.task_catalogue import task_without_model
 
 SWEEP_FILE = "sweep.json"
-_FREE_KEYS = re.compile(r"mesh\.|model\.remat|train\.(micro|log|checkpoint|keep|profile)")
+_FREE_KEYS = re.compile(r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile)")
 
 
 def deciding(config: Mapping[str, Any]) -> dict[str, Any]:

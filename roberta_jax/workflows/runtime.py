@@ -61,6 +61,8 @@ def make_runtime(
         dtype = "bfloat16" if is_fast else "float32"
 
     def kernel(purpose: str, is_training: bool) -> AttentionBackend:
+        if not config.model.fused_attention:
+            return "reference"
         work = attention_workload(config, architecture, is_training)
         choice = choose_kernel(work, dtype, devices, is_absent)
         if is_training or platform != "cpu":
@@ -78,8 +80,10 @@ def make_runtime(
     )
     model = scoring_model = roberta(architecture, head, compute)
     # Scoring drops nothing, so it has more kernels to choose from.
-    if compute.attention_dropout and (other := kernel("scoring", False)) != compute.attention:
-        scoring_model = roberta(architecture, head, dataclasses.replace(compute, attention=other))
+    for_scoring = kernel("scoring", False) if compute.attention_dropout else compute.attention
+    if for_scoring != compute.attention:
+        scoring = dataclasses.replace(compute, attention=for_scoring)
+        scoring_model = roberta(architecture, head, scoring)
     parameters = model.parameter_count // (config.mesh.fsdp * config.mesh.tensor)
     tokens = hardware.tokens_per_device(devices.first, architecture, compute, length, parameters)
     # Hosts whose GPUs have unequal memory must still take steps of one shape.

@@ -24,6 +24,8 @@ TIMED_SECONDS, MAX_UPDATES = 3, 50
 class Cost:
     """What could not be measured stays None."""
 
+    precision: str | None = None
+    attention: str | None = None
     tokens_per_second: float | None = None
     mfu: float | None = None
     memory_bytes: int | None = None
@@ -34,6 +36,7 @@ class Cost:
 def check_step(step: PlannedStep, updates: int | None, cost: Cost) -> Verdict:
     """Fills `cost` in. The figure is the tokens a second."""
     devices, whole = step.runtime.devices, step.shape(step.runtime.capacity.max_rows)
+    cost.precision, cost.attention = step.runtime.compute.dtype, step.runtime.compute.attention
     on_cpu = devices.first.platform == "cpu"
     limit = CPU_MICRO_BATCHES if on_cpu else ACCELERATOR_MICRO_BATCHES
     shape = dataclasses.replace(whole, accumulation=min(whole.accumulation, limit))
@@ -66,10 +69,13 @@ def _made_up_batch(step: PlannedStep, shape: Shape) -> Batch:
         name: np.zeros((*rows, *array.shape[1:]), array.dtype)
         for name, array in step.empty_row(shape.length).items()
     }
-    random, tokens = np.random.default_rng(0), batch["input_ids"]
-    tokens[...] = random.integers(step.architecture.vocab_size, size=tokens.shape)
+    random, vocab_size = np.random.default_rng(0), step.architecture.vocab_size
+    limits = {"input_ids": vocab_size, "targets": vocab_size, "positions": shape.length}
+    for name in sorted(limits.keys() & batch.keys()):
+        batch[name][...] = random.integers(limits[name], size=batch[name].shape)
     batch["example_ids"][...] = 1
-    batch["is_real"][..., 0] = True
+    # A fine-tuning row is one example, and so has one slot in use.
+    batch["is_real"][..., : None if "positions" in batch else 1] = True
     return batch
 
 

@@ -14,7 +14,7 @@ from roberta_jax.checks.checkpoint import check_checkpoint
 from roberta_jax.checks.devices import check_collective, check_kernel
 from roberta_jax.checks.small_run import SmallRun
 from roberta_jax.checks.stream import check_stream
-from roberta_jax.checks.verdict import Verdict, judge
+from roberta_jax.checks.verdict import Findings, Verdict
 from roberta_jax.cli.main import main
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.corpus.rows import RowFormat
@@ -23,6 +23,7 @@ from roberta_jax.model import pallas_attention, products
 from roberta_jax.model.spec import Compute
 from roberta_jax.storage import as_path
 from roberta_jax.training import hardware
+from roberta_jax.training.cluster import WAIT_VARIABLE
 from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.sharding import Devices
 from roberta_jax.training.step import State, Trainer
@@ -137,15 +138,40 @@ def test_the_cost_of_a_run_follows_from_its_step_which_must_fit(monkeypatch):
 
 
 def test_a_failure_on_one_host_names_the_host(monkeypatch):
-    others = [Verdict(False, float("nan"), "It broke."), Verdict(True, 1, "Fine.")]
-    monkeypatch.setattr(verdict, "from_every_host", lambda own, what: [own, *others])
-    result = judge("sum", lambda: Verdict(True, 1, "Fine."))
-    assert result == {
-        "name": "sum",
-        "passed": False,
-        "figure": None,
-        "detail": "On process 1: It broke.",
-    }
+    others, findings = [Verdict(False, float("nan"), "It broke."), None], Findings()
+    monkeypatch.setattr(verdict, "results_of_all_hosts", lambda work, _: [work(), *others])
+    for name in ("sum", "next"):
+        findings.add(name, lambda: Verdict(True, 1, "Fine."))
+    (found,) = findings.checks
+    assert [*found.values()] == ["sum", False, None, "On process 1: It broke."]
+    assert "stuck" in findings.skipped["next"]
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("1 / 0", "On process 1: ZeroDivisionError"), ("time.sleep(999)", "did not end on process")],
+)
+def test_a_host_that_strands_another_in_a_collective_gives_a_report(tmp_path, fault, cause):
+    (tmp_path / "faulty.py").write_text(
+        "import os, time\n"
+        "from roberta_jax.checks import devices\n"
+        "from roberta_jax.configs import pretrain\n"
+        f"if os.environ['JAX_PROCESS_ID'] == '1': devices._sum_along = lambda *_: {fault}\n"
+        "def get_config(): return pretrain.get_config('tiny')\n"
+    )
+    words, patience = ("check", "--config", tmp_path / "faulty.py"), {WAIT_VARIABLE: "60"}
+    leader, other = support.start_cluster(*words, processes=2, environment=patience)
+    ((printed, _),) = support.finish(leader, status=1)
+    other.communicate(timeout=60)
+    (collective,) = json.loads(printed)["checks"]
+    assert not collective["passed"] and cause in collective["detail"] and other.returncode
+
+
+@SLOW
+def test_bfloat16_with_a_fused_kernel_passes_on_a_mesh():
+    compute = Compute("bfloat16", 0.1, 0.1, unroll=False, attention="pallas", interpret=True)
+    assert SmallRun(Devices.arrange(2, 2, jax.devices()), compute, 64).check_bfloat16().passed
 
 
 def test_a_failed_check_exits_1_and_the_others_still_run(monkeypatch, tmp_path, capsys):

@@ -1,5 +1,8 @@
 """What reading from a local disk costs, counted in reads and descriptors."""
 
+import math
+import threading
+
 import numpy as np
 import psutil
 import pytest
@@ -84,3 +87,21 @@ def test_a_corpus_keeps_blocks_only_for_its_own_lanes(tmp_path, reads):
 
     assert blocks_read(main, [0, 1, 2, 0, 1, 2]) == 3
     assert blocks_read(minor, [0, 1, 0, 2, 0]) == 3 and blocks_read(minor, [1]) == 1
+
+
+@pytest.mark.parametrize(("slow_seconds", "has_threads"), [(0, True), (math.inf, False)])
+def test_reads_overlap_only_on_a_slow_disk(tmp_path, monkeypatch, slow_seconds, has_threads):
+    row_format, threads = RowFormat(max_length=16), set()
+    corpus = made_up_corpus(as_path(tmp_path), made_up_tokenizer(100), 4, 4000)
+    index = corpus.row_index(row_format, corpus.folder)
+    reader = RowReader(corpus, index, row_format)
+    expected = RowReader(corpus, index, row_format).fetch(np.arange(reader.rows))
+
+    def noted(*arguments):
+        threads.add(threading.current_thread())
+        return read_range(*arguments)
+
+    monkeypatch.setattr(reader_module, "read_range", noted)
+    monkeypatch.setattr(reader_module, "SLOW_READ_SECONDS", slow_seconds)
+    found = reader.fetch(np.arange(reader.rows))
+    assert all(map(np.array_equal, found, expected)) and (len(threads) > 1) == has_threads

@@ -14,6 +14,11 @@ from tests.launch.harness import detach, launch_tpu
 ANSWERS = {
     "/org/open/resolve/main/config.json": (200, ""),
     "/org/open/resolve/v1.2/config.json": (200, ""),
+    "/org/open/resolve/main/model.safetensors": (200, ""),
+    "/org/open/resolve/v1.2/model.safetensors": (200, ""),
+    "/org/pickled/resolve/main/config.json": (200, ""),
+    "/org/pickled/resolve/main/model.safetensors": (404, "EntryNotFound"),
+    "/org/pickled/resolve/main/model.safetensors.index.json": (404, "EntryNotFound"),
     "/org/open/resolve/v9/config.json": (404, "RevisionNotFound"),
     "/org/gated/resolve/main/config.json": (401, "GatedRepo"),
     "/org/words/resolve/main/config.json": (404, "EntryNotFound"),
@@ -55,13 +60,14 @@ def server(monkeypatch):
         ("pretrain --tokenizer=org/gated", "it is gated"),
         ("evaluate gs://b/run,org/open@v9", "no revision v9"),
         ("finetune --init org/words", "no config.json"),
+        ("finetune --init org/pickled", "no weights in safetensors"),
         ("finetune --init org/busy", "403"),
     ],
 )
 def test_a_model_that_the_pod_cannot_fetch_is_refused(cloud, server, command, message):
     with pytest.raises(InputError, match=f"(?s){message}.*roberta-jax export"):
         launch_tpu(command=command.split())
-    assert server.tokens == [None] and not cloud.calls("create")
+    assert set(server.tokens) == {None} and not cloud.calls("create")
 
 
 def test_a_mirror_is_refused_only_where_the_hub_is_needed(cloud, monkeypatch):
@@ -77,7 +83,7 @@ def test_a_public_model_is_launched_and_the_token_stays_here(cloud, server, tmp_
     command = ["pretrain", "--init=org/open@v1.2", "--tokenizer=org/words"]
     for _ in range(2):
         detach(cloud, command=command, type="v4-8")
-    assert server.tokens == [None, None], "Reattaching does not need the hub."
+    assert server.tokens == [None] * 3, "Reattaching does not need the hub."
     files = [path for path in tmp_path.rglob("*") if path.is_file() and not path.is_symlink()]
     assert not [path for path in files if b"hf_made_up" in path.read_bytes()]
 

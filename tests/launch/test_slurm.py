@@ -105,7 +105,8 @@ def test_only_a_command_that_resumes_is_signalled_and_requeued(run_script, comma
         (4, [], "rocm", "rocm"),
         (0, ["--gres=nvme:1,gpu:a100:2"], "cpu", "cuda"),
         (0, ["--gpus=2"], "", "cuda"),
-        (0, ["--partition=gpu"], "", "cpu"),
+        # A whole node may come with GPUs that nobody asked for by name.
+        (0, ["--partition=gpu"], "", ""),
     ],
 )
 def test_a_job_that_asks_for_gpus_cannot_use_cpus(run_script, gpus, options, inherited, platform):

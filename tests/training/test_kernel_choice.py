@@ -11,7 +11,7 @@ from roberta_jax.training.kernel_choice import choose_kernel
 from roberta_jax.training.kernel_trial import Trial, Workload, try_kernels
 from roberta_jax.training.sharding import Devices
 from roberta_jax.workflows.runtime import make_runtime
-from roberta_jax.workflows.settings import preset
+from roberta_jax.workflows.settings import preset, resolve_config
 from tests.stand_ins import gpus, tpus
 
 BASE = Workload(heads=12, head_size=64, length=512, dropout=0.0, gradients=True)
@@ -61,7 +61,7 @@ def test_only_a_kernel_that_suits_the_chip_is_considered(devices, dtype, changes
         ([(Trial(0.01, 0.9), Trial(0.01, 0.8))], "reference", "at 0.90x"),
         ([(Trial(0.01, 2), Trial(0.2, 3))], "splash", "differs from the reference by 20.0%"),
         ([(Trial(float("nan"), 2), Trial(crash="No memory"))], "reference", "here (No memory)"),
-        ([(Trial(0, 2), Trial(0, 3)), (Trial(0, 2), Trial(0, 1.5))], "splash", "at 1.50x"),
+        ([(Trial(0, 2), Trial(0, 3)), (Trial(0, 2), Trial(0, 0.5))], "splash", "at 1.75x"),
         ([(Trial(0, 2), Trial(0, 3)), (Trial(0, 2), Trial(0.5, 3))], "splash", "pallas failed"),
     ],
 )
@@ -118,3 +118,5 @@ def test_a_run_with_dropout_on_a_gpu_scores_with_the_fused_kernel(monkeypatch, c
     assert [x.bind(x.shapes).encoder.compute.attention for x in models] == ["reference", "cudnn"]
     assert "Attention for training: reference (cudnn has no dropout)." in caplog.text
     assert "Attention for scoring: cudnn (cudnn matches the reference at 4.00x" in caplog.text
+    config = resolve_config("pretrain:base-fast", {"model.fused_attention": False})
+    assert make_runtime(config, architecture, Head("mlm"), True).compute.attention == "reference"

@@ -1,6 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
+from roberta_jax import InputError
+from roberta_jax.training import cluster
 from roberta_jax.training.sharding import Devices
 from tests.stand_ins import gpus, tpus
 
@@ -43,8 +47,15 @@ def test_gpu_hosts_get_every_mesh_with_fsdp_and_tensor_inside_a_host(hosts, each
         assert_only_what_must_crosses_slices(grid, each)
 
 
-def test_hosts_with_unequal_numbers_of_gpus_get_every_mesh():
-    for grid in every_mesh(gpus(8, 4)):
+def test_hosts_with_unequal_numbers_of_gpus_are_refused_by_name():
+    with pytest.raises(InputError, match="process 1 has 7 and process 0 has 8"):
+        cluster._check_hosts_are_alike(gpus(8, 7, 8))
+
+
+def test_racks_of_unequal_size_get_every_mesh():
+    """Hosts that NVLink joins share a slice."""
+    racks = [dataclasses.replace(x, slice_index=x.process_index // 2) for x in gpus(4, 4, 4)]
+    for grid in every_mesh(racks):
         assert_only_what_must_crosses_slices(grid, 4)
 
 
