@@ -6,6 +6,7 @@ import fcntl
 import json
 import logging
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,7 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
 READ_AHEAD = 16
+_DRAFT_NAME = re.compile(r"\..+\.[0-9a-f]{32}")
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
@@ -64,6 +66,17 @@ def write_whole(path: Path, content: bytes | str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def is_draft(path: Path) -> bool:
+    """Whether `write_whole` made this file, and was killed before it could rename it."""
+    return bool(_DRAFT_NAME.fullmatch(path.name))
+
+
+def remove_drafts(folder: Path) -> None:
+    if not in_bucket(folder) and folder.is_dir():
+        for draft in filter(is_draft, list(folder.iterdir())):
+            draft.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def naming_errors(path: Path) -> Iterator[None]:
     """A write that finds the disk full does not say to which file."""
@@ -82,7 +95,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".lock", "w") as lock:
+    with open(folder / ".lock", "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

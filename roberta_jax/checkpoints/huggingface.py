@@ -192,5 +192,5 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
             bias: tensors[bias] * (high - low) + low,
         }
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
-    tokenizer.save(folder, architecture.max_length)
+    tokenizer.save(folder, model.trained_length or architecture.max_length)
     write_json(folder / CONFIG_FILE, config)

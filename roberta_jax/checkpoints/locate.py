@@ -39,6 +39,11 @@ def open_tokenizer(source: PathLike) -> Tokenizer:
     return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else folder)
 
 
+def is_stored(source: PathLike) -> bool:
+    """Whether it names a folder that exists, and so not a model on the hub."""
+    return _exists(_split_step(as_name(source))[0])
+
+
 def _split_step(source: str) -> tuple[str, int | None]:
     name, _, step = source.rpartition("@")
     if name and step.isdecimal() and not _exists(source) and _exists(name):

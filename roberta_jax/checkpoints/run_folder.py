@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import itertools
 import json
 import logging
 from collections.abc import Mapping
@@ -14,12 +15,13 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Architecture, Head
 from roberta_jax.storage import Path, as_path, interpreting, read_versioned, write_json
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
-from roberta_jax.text.tokenizer_formats import read_tokenizer
+from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES, read_tokenizer
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE = "run.json"
+_TOKENIZER_FILES = (*TOKENIZER_FILES, "tokenizer_config.json")
 _PACKAGES = ("roberta-jax", "jax", "flax", "optax", "orbax-checkpoint", "tokenizers")
 
 
@@ -39,6 +41,13 @@ class RunRecord:
     # The settings that resumes changed: {"step": ..., "keys": {key: [old, new]}}.
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
+    def config_at(self, step: int) -> dict[str, Any]:
+        """The settings under which the checkpoint of `step` was made."""
+        config = self.config
+        for change in itertools.takewhile(lambda x: x["step"] >= step, reversed(self.changes)):
+            config = config | {key: old for key, (old, _) in change["keys"].items()}
+        return config
+
     def history(self, step: int) -> list[dict[str, Any]]:
         """What led to the weights of `step`. Exports are published, so files lose their folders."""
         files = {"data": [*map(_short, self.sources["data"])], "digests": self.identity["data"]}
@@ -46,6 +55,14 @@ class RunRecord:
             files["dev"] = _short(dev)
         own = {"task": self.config["task"], **files, "step": step, "steps": self.steps}
         return [*self.earlier, own | ({"changes": self.changes} if self.changes else {})]
+
+
+def _identity_of_version_1(identity: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
+    """Fine-tuning split its data by the run's seed, and read dev rows at the full length."""
+    if "dev" not in identity:
+        return identity
+    split = {} if sources["dev"] else {"split_seed": identity["seed"]}
+    return identity | split | {"dev_length": identity["data.max_length"]}
 
 
 def _short(source: str) -> str:
@@ -63,13 +80,14 @@ class RunFolder:
         self.checkpoints = CheckpointStore(path / "checkpoints")
 
     def read(self) -> RunRecord:
-        with reaching(self.path / RUN_FILE):
-            stored = read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
+        stored = self._stored()
         with interpreting(self.path / RUN_FILE):
             head: Any = {
                 key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
             }
             stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
+            if stored["format_version"] == 1:
+                stored["identity"] = _identity_of_version_1(stored["identity"], stored["sources"])
             del stored["format_version"], stored["versions"]
             return RunRecord(**stored)
 
@@ -77,8 +95,9 @@ class RunFolder:
         """The run held here, if it has produced anything that could be lost."""
         has_results = self._holds("metrics.jsonl") or self._holds("metrics")
         if is_run_folder(self.path):
-            return self.read() if has_results or self.checkpoints.steps() else None
-        for name in ("checkpoints", "metrics.jsonl", "metrics", TOKENIZER_FILE):
+            record = self.read()  # Which refuses a run.json of the user's.
+            return record if has_results or self.checkpoints.steps() else None
+        for name in ("checkpoints", "metrics.jsonl", "metrics", *_TOKENIZER_FILES):
             if self._holds(name):
                 raise InputError(
                     f"{self.path} holds {name} but is not a run. Use another --workdir."
@@ -106,12 +125,14 @@ class RunFolder:
             if step == started.steps == record.steps:
                 self._refuse_retraining(keys)
                 return
-            if not keys:
+            # An older version is raised, because the coming checkpoints have this one's format.
+            if not keys and self._stored()["format_version"] == FORMAT_VERSION:
                 return
             for key, (old, new) in keys.items():
                 logger.warning(f"From step {step:,} on, {key} is {new}; it was {old}.")
             changes = [*started.changes, {"step": step, "keys": keys}]
-            record = dataclasses.replace(record, changes=changes, earlier=started.earlier)
+            changed = dataclasses.replace(record, changes=changes, earlier=started.earlier)
+            record = changed if keys else started
         versions = {package: _version(package) for package in _PACKAGES}
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
         write_json(self.path / RUN_FILE, stored | {"versions": versions})
@@ -129,6 +150,10 @@ class RunFolder:
     def read_tokenizer(self) -> Tokenizer:
         with reaching(self.path / TOKENIZER_FILE):
             return read_tokenizer(self.path)
+
+    def _stored(self) -> dict[str, Any]:
+        with reaching(self.path / RUN_FILE):
+            return read_versioned(self.path / RUN_FILE, FORMAT_VERSION)
 
     def _holds(self, name: str) -> bool:
         with reaching(self.path):

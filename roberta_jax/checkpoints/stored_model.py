@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -51,8 +52,16 @@ class StoredModel:
 
     @property
     def fingerprint(self) -> str:
-        """Of the encoder's first numbers in every array; any training changes them."""
+        """Of the encoder's first numbers in every array; any training here changes them."""
         digest = hashlib.sha256()
         for array in jax.tree.leaves(self.parameters["encoder"]):
             digest.update(array.ravel()[:4096].tobytes())
         return digest.hexdigest()[:16]
+
+    @property
+    def checksum(self) -> str:
+        """Of every number, because other trainers may change only the last layers or the head."""
+        total = 0
+        for array in jax.tree.leaves(self.parameters):
+            total = zlib.crc32(array.ravel(), total)
+        return f"{total:08x}"

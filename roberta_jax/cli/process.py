@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 # After SIGTERM, for a process that has nothing to save.
 SECONDS_TO_STOP_ALONE = 10
 SECONDS_TO_STOP_TOGETHER = 30
+SHOW_CURSOR = b"\x1b[?25h\n"  # A progress bar hides it.
 
 # Not GRPC_VERBOSITY=NONE: that also hides why native code aborts.
 _QUIET = {
@@ -115,13 +116,23 @@ def stop_on_sigterm() -> None:
     os.set_blocking(sender, False)
     signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
-    threading.Thread(target=_enforce_sigterm, args=(arrivals,), daemon=True).start()
+    threading.Thread(target=_watch_signals, args=(arrivals,), daemon=True).start()
 
 
-def _enforce_sigterm(arrivals: int) -> NoReturn:
+def _watch_signals(arrivals: int) -> NoReturn:
+    """A second Ctrl-C waits for nothing: neither for a compilation nor for a save."""
+    heard = bytearray()
+    while heard.count(signal.SIGINT) < 2:
+        heard += os.read(arrivals, 1)
+        if heard[-1] == signal.SIGTERM and heard.count(signal.SIGTERM) == 1:
+            threading.Thread(target=_enforce_sigterm, daemon=True).start()
+    if os.isatty(2):
+        os.write(2, SHOW_CURSOR)
+    os._exit(128 + signal.SIGINT)
+
+
+def _enforce_sigterm() -> NoReturn:
     """Leave without the main thread if that is stuck, as in a wait for a host that has gone."""
-    while signal.SIGTERM not in os.read(arrivals, 64):
-        pass
     is_alone = signal.getsignal(signal.SIGTERM) is signals.obey_sigterm
     # JAX aborts the others when process 0 goes, so it goes last.
     delay = 2 if os.environ.get("JAX_PROCESS_ID") == "0" else 0

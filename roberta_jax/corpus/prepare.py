@@ -5,6 +5,8 @@ import hashlib
 import io
 import logging
 import os
+import threading
+import time
 from collections.abc import Iterable, Iterator
 
 import joblib
@@ -30,8 +32,9 @@ from roberta_jax.corpus.shard import (
 )
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
+from roberta_jax.outputs import refuse_to_replace, writing_together
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, locked, read_json, write_json, write_whole
+from roberta_jax.storage import Path, locked, read_json, remove_drafts, write_json, write_whole
 from roberta_jax.text.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.text.tokenizer_formats import read_tokenizer
@@ -41,6 +44,7 @@ logger = logging.getLogger(__name__)
 
 # Rows do not span shards, so changing this changes the stream of a given text.
 SHARD_CHARACTERS = 16_000_000
+_LAST_FILES = ("validation.tokens", "validation.sentences", "held_out.npy", "token_counts.npy")
 
 
 def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> PreparedCorpus:
@@ -51,13 +55,24 @@ def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> Prepare
             raise InputError(f"{folder} holds a different prepared corpus. Choose another folder.")
         return corpus
     with locked(folder):
-        if (folder / TOKENIZER_FILE).exists():
-            if read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
-                raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
-        else:
-            tokenizer.save(folder)
+        _begin(folder, tokenizer)
         _finish(folder, text, tokenizer, _write_shards(text, tokenizer, folder))
     return PreparedCorpus(folder)
+
+
+def _begin(folder: Path, tokenizer: Tokenizer) -> None:
+    """The tokenizer comes first and the shards next, so later files without them are not ours."""
+    has_tokenizer = (folder / TOKENIZER_FILE).exists()
+    if not has_tokenizer:
+        refuse_to_replace(folder, ["tokenizer_config.json", "shards"], "--out")
+    elif read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
+        raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
+    if not shard_path(folder, 0).with_suffix(".tokens").exists():
+        refuse_to_replace(folder, [*_LAST_FILES, "shards/00000.json"], "--out")
+    with writing_together(folder):
+        remove_drafts(folder / "shards")
+        if not has_tokenizer:
+            tokenizer.save(folder)
 
 
 def shard_lines(lines: Iterable[str]) -> Iterator[list[str]]:
@@ -81,7 +96,8 @@ def _write_shards(text: RawText, tokenizer: Tokenizer, folder: Path) -> list[int
         joblib.delayed(_write_shard)(lines, folder, shard, tokenizer.fingerprint)
         for shard, lines in enumerate(shard_lines(text.lines()))
     )
-    pool = joblib.Parallel(workers, return_as="generator", batch_size=1, initializer=_use_one_core)
+    start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+    pool = joblib.Parallel(workers, return_as="generator", batch_size=1, **start)
     shard_tokens, done = [], 0
     with progress("Tokenizing", characters) as report:
         for summary in pool(jobs):
@@ -93,8 +109,16 @@ def _write_shards(text: RawText, tokenizer: Tokenizer, folder: Path) -> list[int
     return shard_tokens
 
 
-def _use_one_core() -> None:
+def _start_worker(parent: int) -> None:
+    """It takes one core, and ends with its parent, which cannot stop it after SIGKILL."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 @functools.lru_cache(maxsize=1)

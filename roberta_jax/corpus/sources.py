@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from roberta_jax.corpus.prepared import MANIFEST
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
+from roberta_jax.outputs import check_apart
 from roberta_jax.progress import progress
-from roberta_jax.storage import Path, PathLike, as_name, as_path
+from roberta_jax.storage import Path, PathLike, as_name
 from roberta_jax.text.documents import Reading, file_lines, record_lines
 from roberta_jax.text.files import find_files
 
@@ -53,8 +54,8 @@ class RawText:
             raise InputError(f"There is no text in {', '.join(self.sources)}.")
         return Survey(digest.hexdigest()[:16], characters)
 
-    def check_apart_from(self, output: Path) -> None:
-        """Files written inside a source folder would be read as text the next time."""
+    def check_apart_from(self, output: Path, written: Sequence[str]) -> None:
+        """Files like those `written` under `output` would be read as text the next time."""
         for source in self.sources:
-            if not is_tfds(source) and as_path(source) in (output, *output.parents):
-                raise InputError(f"{output} is inside the data, {source}. Choose a folder outside.")
+            if not is_tfds(source):
+                check_apart(source, output, written)

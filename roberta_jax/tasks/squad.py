@@ -60,6 +60,10 @@ class Squad(Supervised[Question]):
             self.tokenizer, self.max_length, self.max_question_length, self.window_overlap
         )
 
+    def _keys_at(self, length: int) -> dict[str, Any]:
+        shorter = self._windowing.shortened(length)
+        return {key: getattr(shorter, key) for key in ("max_question_length", "window_overlap")}
+
     @property
     def _may_abstain(self) -> bool:
         return self.name == "squad:v2"

@@ -47,6 +47,11 @@ class Windowing:
                 "data.max_question_length."
             )
 
+    def shortened(self, length: int) -> "Windowing":
+        """Questions and overlaps stay as long as they can."""
+        shorter = Windowing(self.tokenizer, length, min(self._question_limit, length // 2), None)
+        return dataclasses.replace(shorter, window_overlap=min(self._overlap, shorter._overlap))
+
     @property
     def _question_limit(self) -> int:
         return self.max_question_length or min(QUESTION_TOKENS, self.max_length // 3)

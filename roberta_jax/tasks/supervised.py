@@ -21,6 +21,9 @@ from roberta_jax.training.task import Terms
 
 Example = TypeVar("Example")
 
+# Every task can frame its texts in so many tokens.
+SHORTEST_CUT = 10
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Supervised(abc.ABC, Generic[Example]):
@@ -91,6 +94,16 @@ class Supervised(abc.ABC, Generic[Example]):
                 f"{self.typical_head.kind} head. Train one with `finetune --config {self.name}`."
             )
         return dataclasses.replace(self, head=head)
+
+    def cut_to(self, length: int | None) -> Self:
+        """This task for a model whose later positions are untrained; None if it has none."""
+        if length is None or (length := max(length, SHORTEST_CUT)) >= self.max_length:
+            return self
+        return dataclasses.replace(self, max_length=length, **self._keys_at(length))
+
+    def _keys_at(self, length: int) -> dict[str, Any]:
+        """The other `data.*` keys that have to shrink with `max_length`."""
+        return {}
 
     @property
     def settled_keys(self) -> dict[str, Any]:

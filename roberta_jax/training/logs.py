@@ -1,6 +1,7 @@
 """metrics.jsonl and TensorBoard events, on a disk or in a bucket."""
 
 import json
+import re
 import tempfile
 import time
 from typing import Any
@@ -11,6 +12,7 @@ METRICS_FILE = "metrics.jsonl"
 PARTS_FOLDER = "metrics"
 ROWS_PER_PART = 1000
 SECONDS_BETWEEN_UPLOADS = 60
+_PART_NAME = re.compile(r"\d{9}\.jsonl")
 
 
 class DiskLog:
@@ -78,7 +80,8 @@ def _consolidate(folder: Path, kept_rows: int | None = None) -> int:
     """
     path, parts = folder / METRICS_FILE, folder / PARTS_FOLDER
     stored = path.read_text().splitlines(keepends=True) if path.exists() else []
-    found = sorted(x for x in parts.iterdir() if x.stem.isdecimal()) if parts.exists() else []
+    entries = parts.iterdir() if parts.exists() else ()
+    found = sorted(x for x in entries if _PART_NAME.fullmatch(x.name))
     lines = stored.copy()
     for part in found:
         # A part's name is its first row's number. Rows that are here already stay as they are.

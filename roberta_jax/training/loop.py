@@ -13,11 +13,18 @@ from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.errors import Preempted, RunError
 from roberta_jax.progress import Report, progress
 from roberta_jax.training.cluster import is_leader, waiting_for
+from roberta_jax.training.collapse import CollapseWatch
 from roberta_jax.training.logs import open_log
 from roberta_jax.training.profiler import Profiler
 from roberta_jax.training.saving import Progress, Saver, is_finite
 from roberta_jax.training.sharding import Batch
-from roberta_jax.training.signals import Signal, Signals, deferring_sigterm
+from roberta_jax.training.signals import (
+    Signal,
+    Signals,
+    deferring_ctrl_c,
+    deferring_sigterm,
+    was_interrupted,
+)
 from roberta_jax.training.speedometer import Speedometer
 from roberta_jax.training.step import State, Trainer
 from roberta_jax.training.task import Task
@@ -54,25 +61,34 @@ class Loop:
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
         self._at, self._speed, self._on_best = at, speed, on_best
-        self._saver = Saver(run.checkpoints, intervals.keep_last, at.step)
+        # A task with a metric needs no watch: its run stands for its best checkpoint.
+        self._watch = None if task.metric else CollapseWatch(at)
+        keeps_spaced = not (task.metric or intervals.keep_every or at.milestones)
+        self._saver = Saver(run.checkpoints, intervals.keep_last, at.step, keeps_spaced)
         self._signals = Signals(intervals.checkpoint_minutes)
         self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
         self._profiler = Profiler(intervals.profile_steps, run.path / "tensorboard")
 
-    def train(self, state: State) -> Progress:
+    def train(self, state: State, is_pretrained: bool) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
         with contextlib.ExitStack() as stack:
             stack.enter_context(deferring_sigterm())
+            stack.enter_context(deferring_ctrl_c())
             stack.callback(self._profiler.close)
             if self._log:
                 stack.callback(self._log.close)
             report = stack.enter_context(progress("Training", steps, at.step))
             if at.step < steps:
+                if self._watch and not at.lowest and (at.step or is_pretrained):
+                    # A collapse could come before the first evaluation.
+                    self._watch.note_scores(self._task.evaluate(state.parameters))
                 batches = contextlib.closing(self._task.batches(range(at.step, steps)))
                 self._run_steps(state, stack.enter_context(batches), report)
             elif not at.evaluation or at.evaluation["step"] != steps:
                 self._evaluate(state)
             self._saver.finish()
+            if was_interrupted():  # Too late for this run, but a sweep or a program should stop.
+                self._stop(Signal.INTERRUPT)
         return at
 
     def _run_steps(self, state: State, batches: Iterable[Batch], report: Report) -> None:
@@ -109,13 +125,20 @@ class Loop:
             if evaluates:
                 with self._speed.paused():
                     self._evaluate(state)
-            if signal or at.best_step == step:
+            if signal or step in (at.best_step, at.good_step):
                 self._save(state)
-            if signal == Signal.STOP and step < steps:
-                self._saver.wait()
-                raise Preempted(f"Stopped after saving step {step:,}; the same command resumes.")
+            if signal >= Signal.STOP and step < steps:
+                self._stop(signal)
             if step == first:  # Leave the compile time out.
                 self._speed.restart()
+
+    def _stop(self, signal: Signal) -> NoReturn:
+        self._saver.wait()
+        message = f"Stopped after saving step {self._at.step:,}; the same command resumes."
+        if signal == Signal.STOP:
+            raise Preempted(message)
+        logger.warning(message)
+        raise KeyboardInterrupt
 
     def _read(self, step: int, metrics: dict[str, Any], report: Report) -> Signal:
         with waiting_for(f"step {step}"):
@@ -128,6 +151,8 @@ class Loop:
             )
         self._saver.check()
         self._at.step = step
+        if self._watch:
+            self._watch.note_loss(values["loss"])
         self._at.tokens_seen += values["tokens"]
         self._speed.tokens += values.pop("tokens")
         signal = Signal(values.pop("signal"))
@@ -146,6 +171,10 @@ class Loop:
         scores = self._task.evaluate(state.parameters)
         if not scores.get("loss", 0) < DIVERGED_LOSS:
             self._diverge(at.step, f"evaluation loss {scores['loss']:.4g}")
+        if self._watch:
+            if evidence := self._watch.evidence(scores, at.step == self._trainer.optimizer.steps):
+                self._collapse(evidence)
+            self._watch.note_scores(scores)
         at.evaluation = self._position() | {f"eval_{name}": x for name, x in scores.items()}
         self._write(at.evaluation)
         shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
@@ -163,6 +192,8 @@ class Loop:
             self._log.flush()
         self._saver.save(state, self._at)
         self._signals.restart_clock()
+        if self._watch:
+            self._watch.note_save()
 
     def _check_finite(self, state: State) -> None:
         with waiting_for(f"step {self._at.step}"):
@@ -181,6 +212,16 @@ class Loop:
         raise RunError(
             f"Training diverged at step {step:,} ({evidence}). Run the same command with a lower "
             f"optimizer.learning_rate to go on from {origin}."
+        )
+
+    def _collapse(self, evidence: str) -> NoReturn:
+        good = self._at.good_step or 0
+        newest = self._saver.go_back_to(good)
+        outcome = "and the run is back there" if newest == good else "but its checkpoint is gone"
+        raise RunError(
+            f"Training has collapsed: at step {self._at.step:,} {evidence}. The last good step is "
+            f"{good:,}, {outcome}. Run the same command with a lower optimizer.learning_rate to go "
+            f"on from step {newest:,}."
         )
 
     def _position(self) -> dict[str, Any]:

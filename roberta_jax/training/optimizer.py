@@ -1,6 +1,7 @@
 """AdamW with RoBERTa's schedule: linear warm-up, then linear decay to zero."""
 
 import dataclasses
+from typing import Self, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,13 @@ from roberta_jax.model.blueprint import Parameters
 Moments = dict[str, Parameters]
 
 
+class SecondWarmup(TypedDict):
+    """Where a changed schedule began, and the rate from which the run climbs to it."""
+
+    step: int
+    rate: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
     steps: int
@@ -25,6 +33,7 @@ class Optimizer:
     epsilon: float = 1e-6
     clip_norm: float = 0.0  # 0 is off.
     decay_biases: bool = True  # And the norms' scales: fairseq decays them, and BERT does not.
+    second_warmup: SecondWarmup | None = None
 
     def __post_init__(self) -> None:
         if self.warmup_steps > self.steps:
@@ -37,7 +46,30 @@ class Optimizer:
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
 
+    @property
+    def second_warmup_steps(self) -> int:
+        """As many as the first had, but at most half of what remained."""
+        if not self.second_warmup:
+            return 0
+        return min(self.warmup_steps, (self.steps - self.second_warmup["step"]) // 2)
+
     def rate(self, updates_done: int) -> float:
+        scheduled = self._scheduled(updates_done)
+        if not (self.second_warmup and self.second_warmup_steps > 0):
+            return scheduled
+        share = max(0, updates_done - self.second_warmup["step"]) / self.second_warmup_steps
+        low = self.second_warmup["rate"]
+        return min(scheduled, low + share * (scheduled - low)) if share < 1 else scheduled
+
+    def following(self, earlier: "Optimizer", step: int) -> Self:
+        """Take over from `earlier` after `step` updates, without a jump upwards in the rate."""
+        own = dataclasses.replace(self, second_warmup=earlier.second_warmup)
+        last_rate = earlier.rate(step - 1)
+        if own.rate(step) <= max(last_rate, earlier.rate(step)):
+            return own
+        return dataclasses.replace(self, second_warmup=SecondWarmup(step=step, rate=last_rate))
+
+    def _scheduled(self, updates_done: int) -> float:
         rising = updates_done / max(self.warmup_steps, 1)
         falling = (self.steps - updates_done) / max(self.steps - self.warmup_steps, 1)
         return self.learning_rate * (rising if updates_done < self.warmup_steps else falling)

@@ -1,5 +1,6 @@
 """When checkpoints are kept, and which one a run resumes from."""
 
+import bisect
 import dataclasses
 import functools
 import logging
@@ -19,12 +20,14 @@ from roberta_jax.training.cluster import (
     true_everywhere,
     waiting_for,
 )
+from roberta_jax.training.optimizer import SecondWarmup
 from roberta_jax.training.step import State
 
 logger = logging.getLogger(__name__)
 
 # A CPU that trains during a save holds two more copies of the state. Past this size, it waits.
 CPU_BACKGROUND_BYTES = 2**28
+SPACED_CHECKPOINTS = 3
 
 
 @dataclasses.dataclass
@@ -40,6 +43,16 @@ class Progress:
     best_step: int | None = None
     # The steps that `keep_every` kept. They stay whatever that key later becomes.
     milestones: list[int] = dataclasses.field(default_factory=list)
+    # For a task without a metric: the `step`, `loss` and `unigram_loss` of the lowest held-out
+    # loss, and the latest checkpoint that is known to be about as good.
+    lowest: dict[str, Any] | None = None
+    good_step: int | None = None
+    second_warmup: SecondWarmup | None = None
+
+    @property
+    def kept_steps(self) -> set[int]:
+        lowest_step = self.lowest["step"] if self.lowest else None
+        return {*filter(None, [self.best_step, lowest_step, self.good_step]), *self.milestones}
 
 
 def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | None:
@@ -91,10 +104,12 @@ def is_finite(state: State) -> jax.Array:
 class Saver:
     """Old checkpoints go only once training has gone on well from a newer one."""
 
-    def __init__(self, store: CheckpointStore, keep_last: int, step: int) -> None:
-        self._store, self._keep_last = store, keep_last
+    def __init__(
+        self, store: CheckpointStore, keep_last: int, step: int, keeps_spaced: bool = False
+    ) -> None:
+        self._store, self._keep_last, self._keeps_spaced = store, keep_last, keeps_spaced
         self._writer = CheckpointWriter(store)
-        self._protected: set[int | None] = set()
+        self._protected: set[int] = set()
         # The resume passed over these. They stay until training has caught up with them.
         self._unreadable = {saved for saved in store.steps() if saved > step}
 
@@ -102,7 +117,7 @@ class Saver:
         self.finish()
         with waiting_for(f"every process to save step {progress.step}"):
             self._writer.save(progress.step, *state, dataclasses.asdict(progress))
-        self._protected = {progress.best_step, *progress.milestones}
+        self._protected = progress.kept_steps
         self._unreadable.discard(progress.step)
         size = sum(array.nbytes for array in jax.tree.leaves(state))
         if jax.default_backend() == "cpu" and size > CPU_BACKGROUND_BYTES:
@@ -121,9 +136,8 @@ class Saver:
         if is_leader() and (newest := self._writer.last_step):
             good = [step for step in self._store.steps() if step not in self._unreadable]
             ahead = [step for step in self._unreadable if step > newest]
-            self._store.keep_only(
-                {*good[-self._keep_last :], *ahead, *filter(None, self._protected)}
-            )
+            spaced = _spaced(good) if self._keeps_spaced else []
+            self._store.keep_only({*good[-self._keep_last :], *ahead, *spaced, *self._protected})
         # Otherwise another host could begin the next save while the leader is still clearing.
         true_everywhere(True, "process 0 to delete old checkpoints")
 
@@ -133,3 +147,23 @@ class Saver:
         if is_leader() and self._writer.last_step == step:
             self._store.remove(step)
         true_everywhere(True, "process 0 to delete a checkpoint")
+
+    def go_back_to(self, step: int) -> int:
+        """Delete what came after `step`, if that is still there. Returns the newest step left."""
+        self.wait()
+
+        def delete_later() -> int:
+            saved = self._store.steps()
+            if step and step not in saved:
+                return max(saved, default=0)
+            for later in saved[bisect.bisect(saved, step) :]:
+                self._store.remove(later)
+            return step
+
+        return on_leader("deleting checkpoints", delete_later)
+
+
+def _spaced(steps: list[int]) -> list[int]:
+    """The first checkpoint in each of the latest doublings of the step."""
+    firsts = {step.bit_length(): step for step in reversed(steps)}
+    return sorted(firsts.values())[-SPACED_CHECKPOINTS:]

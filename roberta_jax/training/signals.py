@@ -1,7 +1,8 @@
-"""A host's reasons to save outside the schedule: the clock, and SIGTERM."""
+"""A host's reasons to save outside the schedule: the clock, SIGTERM and Ctrl-C."""
 
 import contextlib
 import enum
+import logging
 import signal
 import threading
 import time
@@ -10,9 +11,12 @@ from typing import NoReturn
 
 from roberta_jax.errors import Preempted
 
+logger = logging.getLogger(__name__)
+
 STOPPED = "Stopped on request; the same command resumes."
 
 _terminated = threading.Event()
+_interrupted = threading.Event()
 _training = threading.Event()
 
 
@@ -68,12 +72,40 @@ def deferring_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+@contextlib.contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """Only the first is deferred. A program that ignores or handles SIGINT keeps its own way."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, _note_ctrl_c)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _interrupted.clear()
+
+
+def _note_ctrl_c(*_: object) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _interrupted.set()
+    # The handler may have interrupted a write to the same stream, which is not reentrant.
+    message = "Saving after this update. Press Ctrl-C again to leave at once."
+    threading.Thread(target=logger.warning, args=(message,), daemon=True).start()
+
+
+def was_interrupted() -> bool:
+    return _interrupted.is_set()
+
+
 class Signal(enum.IntEnum):
     """All hosts act on the largest that any of them raises."""
 
     NONE = 0
     SAVE = 1
     STOP = 2
+    INTERRUPT = 3
 
 
 class Signals:
@@ -85,6 +117,8 @@ class Signals:
         self._saved_at = time.monotonic()
 
     def current(self) -> Signal:
+        if was_interrupted():
+            return Signal.INTERRUPT
         if was_terminated():
             return Signal.STOP
         is_due = 0 < self._interval < time.monotonic() - self._saved_at

@@ -12,7 +12,7 @@ from roberta_jax.corpus.sources import RawText
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.model.spec import Head
-from roberta_jax.storage import as_path
+from roberta_jax.storage import Path, as_path
 from roberta_jax.text.documents import Reading
 from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.workflows.settings import Overrides
@@ -54,6 +54,13 @@ def open_sources(names: Sequence[str], data: ConfigDict, encoding: str) -> list[
         return [PreparedCorpus(as_path(x)) if x in prepared else RawText((x,), how) for x in names]
     raw = tuple(name for name in names if name not in prepared)
     return [*([RawText(raw, how)] if raw else []), *(PreparedCorpus(as_path(x)) for x in prepared)]
+
+
+def check_apart_from_run(sources: Sequence[Source], workdir: Path) -> None:
+    written = ["run.json", "metrics.jsonl", "prepared/corpus/shards/00000.json"]
+    for source in sources:
+        if isinstance(source, RawText):
+            source.check_apart_from(workdir, written)
 
 
 def adopt_reading(sources: Sequence[Source], data: ConfigDict, overrides: Overrides | None) -> None:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from roberta_jax.outputs import refuse_to_replace
 from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.loaded_model import load
@@ -33,7 +34,10 @@ def demo(workdir: PathLike | None = None, *, overrides: Overrides | None = None)
     with contextlib.ExitStack() as stack:
         folder = as_path(workdir or stack.enter_context(tempfile.TemporaryDirectory()))
         text, run = folder / "python-docs.txt", folder / "run"
-        write_whole(text, "\n\n".join(_documents()) + "\n")
+        content = ("\n\n".join(_documents()) + "\n").encode()
+        if not (text.exists() and text.read_bytes() == content):
+            refuse_to_replace(folder, [text.name], "--workdir")
+            write_whole(text, content)
         pretrain("pretrain:tiny", text, run, overrides=SETTINGS | dict(overrides or {}))
         scores = evaluate(run, text, split="validation")
         filled = [prediction["filled"] for prediction in load(run).predict(PROMPTS)]

@@ -1,5 +1,6 @@
 """`MODEL,MODEL`: open several models, and check that they answer the same question."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from ml_collections import ConfigDict
@@ -30,6 +31,9 @@ def open_models(models: Models) -> list[StoredModel]:
     opened = [open_model(name) for name in models]
     if len(opened) > 1 and (bare := [x for x in opened if not x.head or x.head.kind == "mlm"]):
         raise InputError(f"An ensemble is of fine-tuned models, and {bare[0].name} is not one.")
+    if opened[0].head and opened[0].head.kind == "span":  # They have to read the same windows.
+        shortest = min((x.trained_length for x in opened if x.trained_length), default=None)
+        return [dataclasses.replace(model, trained_length=shortest) for model in opened]
     return opened
 
 

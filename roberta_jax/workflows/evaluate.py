@@ -6,13 +6,13 @@ from typing import Any
 
 from roberta_jax.corpus.sources import as_sources
 from roberta_jax.errors import InputError
-from roberta_jax.storage import Path, PathLike, as_path, write_whole
+from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.tasks.finetuning import score_examples
-from roberta_jax.text.files import file_type
-from roberta_jax.training.cluster import is_leader, join_cluster, on_every_host
+from roberta_jax.training.cluster import is_leader, join_cluster, on_every_host, on_leader
 from roberta_jax.workflows.ensemble import Models, as_ensemble, open_models
 from roberta_jax.workflows.evaluate_mlm import evaluate_mlm
 from roberta_jax.workflows.inference_settings import inference_config, required_head
+from roberta_jax.workflows.predictions_file import check_predictions_path
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import Overrides
 from roberta_jax.workflows.task_catalogue import (
@@ -53,7 +53,8 @@ def evaluate(
         raise InputError("A fine-tuning task is scored on one --data at a time.")
     (source,) = sources
     if predictions:
-        _check_predictions_path(as_path(predictions), as_path(source))
+        paths = as_path(predictions), as_path(source)
+        on_leader("looking at --predictions", lambda: check_predictions_path(*paths))
     if split and not supervised.has_splits(source):
         raise InputError(f"--split needs a data set with splits, and {source} has none.")
     examples = read_examples(
@@ -76,10 +77,3 @@ def evaluate(
     if predictions and is_leader():
         write_whole(as_path(predictions), supervised.predictions_file(examples, predicted))
     return scores
-
-
-def _check_predictions_path(path: Path, data: Path) -> None:
-    if path.is_dir() or (path.exists() and data in (path, *path.parents)):
-        raise InputError(f"--predictions {path} should name a file that is not part of the data.")
-    if file_type(path) in (".csv", ".tsv"):
-        raise InputError("Predictions are written as JSON; name the file .jsonl or .json.")

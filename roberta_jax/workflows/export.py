@@ -4,35 +4,57 @@ import contextlib
 import logging
 from typing import Any
 
-from roberta_jax.checkpoints.huggingface import write_huggingface
+from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.outputs import UNFINISHED_FILE, is_unfinished, writing_together
+from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
 from roberta_jax.workflows.inference_settings import required_head
 from roberta_jax.workflows.model_card import model_card
 
 logger = logging.getLogger(__name__)
 
+CARD_FILE = "README.md"
+_FILES = (WEIGHTS_FILE, "tokenizer_config.json", "tokenizer.json", CONFIG_FILE, CARD_FILE)
+
 
 def export(model: PathLike, out: PathLike) -> dict[str, Any]:
     """Write a Hugging Face folder: config, safetensors weights, tokenizer and model card."""
     folder = as_path(out)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not (folder.is_dir() and _is_free(folder)):
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
     stored = open_model(model)
     head = required_head(stored)
     card = model_card(stored, head)
     try:
-        write_huggingface(stored, head, folder)
-        write_whole(folder / "README.md", card)
+        with writing_together(folder):
+            _clear(folder)  # A killed export's config must not describe these weights.
+            write_huggingface(stored, head, folder)
+            write_whole(folder / CARD_FILE, card)
     except BaseException:
-        # The folder was empty, and has to be so for the next try.
         with contextlib.suppress(OSError):
-            for written in list(folder.iterdir()):
-                written.unlink()
+            _clear(folder)
+            (folder / UNFINISHED_FILE).unlink()
         raise
     if head.answerability:
-        logger.info("The export has no answerability classifier; it decides by the null span.")
+        found, scores = stored.read_evaluation(), ""
+        if found:
+            exported, own = found["eval_null_span_f1"], found["eval_f1"]
+            scores = f" Its dev F1 is {exported:.2f}, and the run's {own:.2f}."
+        logger.info(
+            f"The export has no answerability classifier; it decides by the null span.{scores}"
+        )
     if head.next_sentence:
         logger.info("The export has neither the second segment nor the next-sentence classifier.")
     return {"out": str(folder), "head": head.kind}
+
+
+def _is_free(folder: Path) -> bool:
+    """Empty, but for what a killed export left."""
+    own = (*_FILES, UNFINISHED_FILE) if is_unfinished(folder) else ()
+    return all(path.name in own or is_draft(path) for path in folder.iterdir())
+
+
+def _clear(folder: Path) -> None:
+    for name in _FILES:
+        (folder / name).unlink(missing_ok=True)

@@ -1,5 +1,7 @@
 """The task and settings with which a stored model is evaluated or asked for predictions."""
 
+import logging
+
 from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -13,6 +15,8 @@ from roberta_jax.workflows.settings import (
     only_keys,
     task_preset,
 )
+
+logger = logging.getLogger(__name__)
 
 _RUNTIME_KEYS = (
     *("train.precision", "train.batch_size", "train.micro_batch_size"),
@@ -38,7 +42,14 @@ def inference_config(model: StoredModel, task: str, overrides: Overrides | None)
         )
     elif "regression" in config.data and model.head:
         config.data.regression = model.head.kind == "regression"
-    return apply_inference_overrides(config, overrides)
+    apply_inference_overrides(config, overrides)
+    trained = model.trained_length
+    if "data.max_length" in (overrides or {}) and trained and trained < config.data.max_length:
+        logger.warning(
+            f"{model.name} was trained on at most {trained} tokens, so data.max_length="
+            f"{config.data.max_length} reads untrained positions."
+        )
+    return config
 
 
 def apply_inference_overrides(config: ConfigDict, overrides: Overrides | None) -> ConfigDict:

@@ -18,7 +18,7 @@ def model_card(model: StoredModel, head: Head) -> str:
     sections = {
         "Labels": head.labels,
         "What led to it, oldest first": model.read_history(),
-        f"Scores on {scored_on}": model.read_evaluation(),
+        **_scores(model.read_evaluation(), head, scored_on),
         "Settings": {key: x for key, x in deciding(model.config).items() if x is not None},
     }
     is_short = model.trained_length and model.trained_length < size.max_length
@@ -42,6 +42,17 @@ def model_card(model: StoredModel, head: Head) -> str:
         """
     parts = [_section(title, content) for title, content in sections.items() if content]
     return "\n".join([textwrap.dedent(opening), *parts])
+
+
+def _scores(evaluation: dict[str, Any], head: Head, scored_on: str) -> dict[str, Any]:
+    """The scores of the exported weights come first, under the usual title and names."""
+    if not head.answerability:
+        return {f"Scores on {scored_on}": evaluation}
+    own = {key.replace("null_span_", ""): x for key, x in evaluation.items() if "null_span_" in key}
+    return {
+        f"Scores on {scored_on}": own,
+        "The run's scores, with an answerability classifier that this model lacks": evaluation,
+    }
 
 
 def _section(title: str, content: Any) -> str:

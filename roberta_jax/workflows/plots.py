@@ -8,6 +8,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter
 
+from roberta_jax.workflows.results import EXPORT_METRIC
+
 # Matplotlib has ten colours, after which lines differ by their dashes.
 _DASHES = ("-", "--", ":", "-.")
 
@@ -43,6 +45,8 @@ def plot_scores(rows: Sequence[Mapping[str, Any]], task: str, metric: str) -> by
         if scores := [run["score"] for run in row["runs"] if run["score"] is not None]:
             axes.plot(scores, [place] * len(scores), "C0o-", alpha=0.5, label="Runs")
             axes.plot(row["median"], place, "k|", markersize=18, label="Median")
+        if row.get(EXPORT_METRIC) is not None:
+            axes.plot(row[EXPORT_METRIC], place, "C2x", markersize=9, label="Exported")
         if row["published"] is not None:
             axes.plot(row["published"], place, "C3*", markersize=11, label="Published")
     axes.set_yticks(range(len(rows)), [_label(row["setting"]) for row in rows], fontsize="small")

@@ -35,7 +35,7 @@ def prepare(
     row_format, folder = corpora.row_format(data), as_path(out)
     masker = corpora.masker(data, open_tokenizer(tokenizer))
     raw = RawText(as_sources(text), corpora.reading(data, encoding))
-    raw.check_apart_from(folder)
+    raw.check_apart_from(folder, ["corpus.json", "shards/00000.json"])
     corpus = prepare_corpus(raw, masker.tokenizer, folder)
     describe_corpus(corpus)
     check_words_exist(corpus, masker)

@@ -30,7 +30,7 @@ from roberta_jax.workflows.settings import (
     Overrides,
     flatten,
     only_keys,
-    resolve_config,
+    resolve_choices,
 )
 from roberta_jax.workflows.workdir import claimed, open_workdir, starting_model
 
@@ -53,19 +53,18 @@ def pretrain(
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
     """Train in `workdir`, or resume the run there. Returns the last evaluation."""
-    settings, names = resolve_config(config, overrides), as_sources(data)
+    settings, chosen = resolve_choices(config, overrides)
+    names = as_sources(data)
     if settings.task != "mlm":
         raise InputError(f"{config} is a fine-tuning config; use it with `finetune`.")
     check_pretraining(settings)
     run = open_workdir(workdir)
-    start, start_fingerprint = starting_model(run, init) if init else (None, None)
+    start, init_identity = starting_model(run, init) if init else (None, {"init": None})
     sources = corpora.open_sources(names, settings.data, encoding)
-    corpora.adopt_reading(sources, settings.data, overrides)
+    corpora.adopt_reading(sources, settings.data, chosen)
     given = _given_tokenizer(tokenizer, start, sources)
-    _adopt_given(settings, overrides or {}, start, given)
-    for source in sources:
-        if isinstance(source, RawText):
-            source.check_apart_from(run.path)
+    _adopt_given(settings, chosen, start, given)
+    corpora.check_apart_from_run(sources, run.path)
     architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
     head = corpora.pretraining_head(settings.data)
     check_fit(settings, architecture)
@@ -73,7 +72,7 @@ def pretrain(
     own_tokenizer = {f"tokenizer.{key}": value for key, value in settings.tokenizer.items()}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **{f"model.{key}": getattr(architecture, key) for key in SIZE_KEYS},
-        "init": start_fingerprint,
+        **init_identity,
         **({"tokenizer": given.fingerprint} if given else own_tokenizer),
         "data": on_leader("reading the data", lambda: list(map(corpora.text_digest, sources))),
         "data.weights": weights,

@@ -2,11 +2,14 @@
 
 import collections
 import dataclasses
+import hashlib
 import json
 import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.configs.published import RELEASED_MODELS
@@ -16,6 +19,8 @@ from roberta_jax.workflows.settings import apply_overrides, task_preset
 from roberta_jax.workflows.task_catalogue import task_without_model
 
 SWEEP_FILE = "sweep.json"
+# A SQuAD 2.0 run scores with a classifier that its export lacks. This is the export's F1.
+EXPORT_METRIC = "null_span_f1"
 _FREE_KEYS = re.compile(r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile)")
 
 
@@ -30,11 +35,16 @@ class Result:
     record: RunRecord
     setting: str | None  # Its name in a sweep.
     init: str | None  # A sweep's own; in it, seeds may start from different runs.
+    # Of what its data, dev set and starting model held, which their names do not tell.
+    digests: dict[str, str]
     metric: str
     score: float | None  # None until it is finished.
     published: float | None
     # The metric at each evaluation, by the number of tokens seen.
     curve: list[tuple[int, float]]
+    # The same for `EXPORT_METRIC`, if the run has it.
+    export_score: float | None
+    export_curve: list[tuple[int, float]]
 
 
 def read_result(folder: Path) -> Result:
@@ -55,24 +65,56 @@ def read_result(folder: Path) -> Result:
     init = note["plan"]["init"] if note else record.sources["init"]
     released = RELEASED_MODELS.get(size, {}) if init else {}
     published = note.get("published") or released.get(record.config["task"])
-    curve = [(row["tokens_seen"], row[f"eval_{metric}"]) for row in rows]
-    setting = note.get("setting")
-    return Result(folder, record, setting, init, metric, scores.get(metric), published, curve)
+
+    def curve(name: str) -> list[tuple[int, float]]:
+        return [(row["tokens_seen"], row[f"eval_{name}"]) for row in rows if f"eval_{name}" in row]
+
+    return Result(
+        folder,
+        record,
+        note.get("setting"),
+        init,
+        _digests(record, note),
+        metric,
+        scores.get(metric),
+        published,
+        curve(metric),
+        scores.get(EXPORT_METRIC),
+        curve(EXPORT_METRIC),
+    )
+
+
+def _digests(record: RunRecord, note: Mapping[str, Any]) -> dict[str, str]:
+    identity = record.identity
+    digests = {"data": identity["data"]}
+    if "dev_digests" in note:
+        digests["dev"] = note["dev_digests"]
+    elif "dev" in identity and "split_seed" not in identity:  # A split follows from the data.
+        digests["dev"] = identity["dev"]
+    # In a sweep's later stages, seeds start from different runs.
+    if identity["init"] and (not note or note["plan"]["init"] == record.sources["init"]):
+        digests["init"] = identity["init"]
+    return {key: hashlib.sha256(str(x).encode()).hexdigest()[:8] for key, x in digests.items()}
 
 
 def _deciding_metric(record: RunRecord) -> str:
     if record.head.kind == "mlm":
         return "perplexity"
+    return task_without_model(stored_config(record)).metric
+
+
+def stored_config(record: RunRecord) -> ConfigDict:
+    """The task's preset with the run's `data.*` keys."""
     data = {key: value for key, value in record.config.items() if key.startswith("data.")}
-    config = apply_overrides(task_preset(record.config["task"]), data)
-    return task_without_model(config).metric
+    return apply_overrides(task_preset(record.config["task"]), data)
 
 
 def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
     """By task and name. Runs are one setting if they differ in nothing but the seed."""
     groups = collections.defaultdict(list)
     for result in results:
-        groups[result.setting, json.dumps(_choices(result), sort_keys=True)].append(result)
+        choices = json.dumps([_choices(result), result.digests], sort_keys=True)
+        groups[result.setting, choices].append(result)
     firsts = [group[0] for group in groups.values()]
     named: dict[tuple[str, str], list[Result]] = {}
     for group in groups.values():
@@ -94,7 +136,26 @@ def _name(result: Result, others: Sequence[Result]) -> str:
     rivals = [rival for rival in rivals if rival["task"] == own["task"]]
     keys = [key for key in own if any(rival.get(key) != own[key] for rival in rivals)]
     parts = [result.setting, *(f"{key}={own[key]}" for key in keys)]
+    parts += [f"{key} version {result.digests[key]}" for key in _edited(result, others)]
     return ", ".join(filter(None, parts)) or own["task"]
+
+
+def _edited(result: Result, others: Sequence[Result]) -> list[str]:
+    """Its inputs that held something else, under the same name, for another run of the task."""
+
+    def names(one: Result, key: str) -> list[Any]:
+        choices = _choices(one)
+        # Without --dev, the dev set is part of the data.
+        return [choices["task"], choices.get(key) or choices["data"]]
+
+    return [
+        key
+        for key, digest in result.digests.items()
+        if any(
+            other.digests.get(key, digest) != digest and names(other, key) == names(result, key)
+            for other in others
+        )
+    ]
 
 
 def summarize(results: Sequence[Result]) -> list[dict[str, Any]]:
@@ -111,10 +172,17 @@ def summarize(results: Sequence[Result]) -> list[dict[str, Any]]:
                 "max": max(scores, default=None),
                 "std": statistics.stdev(scores) if len(scores) > 1 else None,
                 "published": group[0].published,
+                **_of_exports(group),
                 "runs": [
                     {"workdir": str(x.folder), "seed": x.record.config["seed"], "score": x.score}
+                    | _of_exports([x])
                     for x in group
                 ],
             }
         )
     return rows
+
+
+def _of_exports(group: Sequence[Result]) -> dict[str, float]:
+    scores = [result.export_score for result in group if result.export_score is not None]
+    return {EXPORT_METRIC: statistics.median(scores)} if scores else {}

@@ -55,15 +55,22 @@ _RULES: tuple[tuple[Collection[str], Callable[[Any], bool], str], ...] = (
 
 
 def resolve_config(source: ConfigSource, overrides: Overrides | None = None) -> ConfigDict:
+    return resolve_choices(source, overrides)[0]
+
+
+def resolve_choices(
+    source: ConfigSource, overrides: Overrides | None
+) -> tuple[ConfigDict, dict[str, Any]]:
+    """The config, and the keys that the user set, whether in a file or as overrides."""
     if isinstance(source, ConfigDict):
-        config = _completed(source)
+        config, chosen = _completed(source)
     elif names_file(name := os.fspath(source)):
         if not isinstance(given := call_in_file(name, "get_config"), ConfigDict):
             raise InputError(f"get_config in {name} should return a ConfigDict.")
-        config = _completed(given)
+        config, chosen = _completed(given)
     else:
-        config = preset(name)
-    return apply_overrides(config, overrides or {})
+        config, chosen = preset(name), {}
+    return apply_overrides(config, overrides or {}), chosen | dict(overrides or {})
 
 
 def preset_names() -> list[str]:
@@ -109,12 +116,27 @@ def call_in_file(name: str, function: str) -> Any:
         raise InputError(f"Calling {function} in {name} failed: {error!r}") from None
 
 
-def _completed(given: ConfigDict) -> ConfigDict:
+def _completed(given: ConfigDict) -> tuple[ConfigDict, dict[str, Any]]:
     """Keys that the user's config lacks, such as those of a later release, take defaults."""
     if "task" not in given:
         raise InputError("The config has no `task`. Start from a preset in roberta_jax.configs.")
     values = flatten(given)
-    return apply_overrides(task_preset(values.pop("task")), values)
+    config, chosen = task_preset(values["task"]), _departures(values)
+    del values["task"]
+    if any(chosen.get(key) for key in LENGTH_KEYS):  # The preset's own length gives way.
+        values |= {key: chosen.get(key) for key in LENGTH_KEYS}
+    return apply_overrides(config, values), chosen
+
+
+def _departures(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that differ from those of the most similar preset."""
+    presets = [flatten(preset(name)) for name in preset_names()]
+    differences = (
+        {key: value for key, value in values.items() if known.get(key) != value}
+        for known in presets
+        if known["task"] == values["task"]
+    )
+    return min(differences, key=len, default={})
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:

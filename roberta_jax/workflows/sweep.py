@@ -11,18 +11,26 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from roberta_jax.checkpoints.run_folder import is_run_folder
+from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError, Preempted, RunError
-from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json
+from roberta_jax.storage import Path, PathLike, as_path, interpreting, read_json, write_json
 from roberta_jax.training.cluster import join_cluster, on_leader, true_everywhere
 from roberta_jax.training.signals import take_sigterm
 from roberta_jax.wording import counted
+from roberta_jax.workflows import corpora
+from roberta_jax.workflows.dev_set import DEV_FILE
 from roberta_jax.workflows.evaluate import evaluate
-from roberta_jax.workflows.finetune import DEV_FILE, check_finetuning, finetune
+from roberta_jax.workflows.finetune import check_finetuning, finetune
 from roberta_jax.workflows.inference_settings import apply_inference_overrides
 from roberta_jax.workflows.pretrain import check_pretraining, pretrain
-from roberta_jax.workflows.results import SWEEP_FILE, deciding, read_result, summarize
+from roberta_jax.workflows.results import (
+    SWEEP_FILE,
+    deciding,
+    read_result,
+    stored_config,
+    summarize,
+)
 from roberta_jax.workflows.settings import (
     LENGTH_KEYS,
     Overrides,
@@ -31,6 +39,7 @@ from roberta_jax.workflows.settings import (
     only_keys,
     resolve_config,
 )
+from roberta_jax.workflows.sweep_inputs import RunInputs, check_unchanged, text_digests
 from roberta_jax.workflows.sweep_spec import PlannedRun, Spec, planned_runs
 
 logger = logging.getLogger(__name__)
@@ -58,7 +67,8 @@ def sweep(
     if absent := published - {job.config.task for job in jobs}:
         raise InputError(f"`published` names the task {min(absent)}, which no run trains.")
     on_leader("checking the sweep", lambda: [*map(_Job.check, jobs)])
-    failed, waiting = [], []
+    _check_inputs(jobs, encoding)
+    failed, waiting, has_trained = [], [], False
     own = _share(jobs, index, count)
     for number, job in enumerate(own, 1):
         if _is_finished(job.folder):
@@ -68,6 +78,9 @@ def sweep(
             continue
         if not true_everywhere(not take_sigterm(), "every process to begin the next run"):
             raise Preempted("Stopped between two runs; the same command resumes.")
+        if has_trained:  # Which left time for an edit.
+            _check_inputs([other for other in jobs if other.data == job.data], encoding)
+        has_trained = True
         logger.info(f"Run {number} of {len(own)}: {job.run.folder}")
         try:
             job.train()
@@ -86,6 +99,11 @@ def sweep(
         )
     results = [read_result(job.folder) for job in jobs if _is_finished(job.folder)]
     return {"planned": len(jobs), "finished": len(results), "settings": summarize(results)}
+
+
+def _check_inputs(jobs: Sequence["_Job"], encoding: str) -> None:
+    runs = [RunInputs(job.folder, job.data, job.dev, job.init) for job in jobs]
+    on_leader("checking the sweep's data", lambda: check_unchanged(runs, encoding))
 
 
 def _parse_shard(shard: str) -> tuple[int, int]:
@@ -165,9 +183,14 @@ class _Job:
         check_config(
             apply_inference_overrides(copy.deepcopy(self.config), self.run.stage.score_with)
         )
-        if (self.folder / SWEEP_FILE).exists() and is_run_folder(self.folder):
-            old, new = read_json(self.folder / SWEEP_FILE)["plan"], self._note["plan"]
-            if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
+        if self.config.task == "mlm":
+            sources = corpora.open_sources([self.data], self.config.data, self.encoding)
+            corpora.check_apart_from_run(sources, self.folder)
+        if (note := self.folder / SWEEP_FILE).exists():
+            with interpreting(note):
+                old, new = read_json(note)["plan"], self._note["plan"]
+                keys = [key for key in new if old.get(key, new[key]) != new[key]]
+            if keys and is_run_folder(self.folder):
                 raise InputError(
                     f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
                 )
@@ -187,7 +210,14 @@ class _Job:
         # Pretraining itself scores only its held-out text.
         if stage.score_with is not None or (self.dev and self.config.task == "mlm"):
             scores |= self._score(stage.score_with or {})
-        on_leader("noting the run", lambda: self._write_note({"scores": scores}))
+        on_leader("noting the run", lambda: self._write_note({"scores": scores} | self._dev_note()))
+
+    def _dev_note(self) -> dict[str, Any]:
+        """A fine-tuning run records its dev set itself."""
+        if not self.dev or is_tfds(self.dev) or self.config.task != "mlm":
+            return {}
+        config = stored_config(RunFolder(self.folder).read())
+        return {"dev_digests": text_digests(self.dev, config, self.encoding)}
 
     def _score(self, overrides: Overrides) -> dict[str, Any]:
         if self.config.task != "mlm":

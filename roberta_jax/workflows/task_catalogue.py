@@ -46,9 +46,11 @@ def task_without_model(config: ConfigDict) -> Supervised:
 
 
 def trained_task(config: ConfigDict, model: StoredModel, overrides: Overrides | None) -> Supervised:
-    """The task with the model's own head."""
+    """The task with the model's own head and, unless another is asked for, its trained length."""
     inherited = frozenset(key for key in config.data if f"data.{key}" not in (overrides or {}))
     task = dataclasses.replace(make_task(config, model.tokenizer), inherited_keys=inherited)
+    if "max_length" in inherited:
+        task = task.cut_to(model.trained_length)
     return task.with_head(required_head(model), model.name)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.corpus.sources import RawText, as_sources
-from roberta_jax.errors import InputError
+from roberta_jax.outputs import refuse_to_replace, writing_together
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text import tokenizer_training
 from roberta_jax.text.documents import Reading
@@ -25,9 +25,11 @@ def train_tokenizer(
 ) -> dict[str, Any]:
     """Train on a random sample of `text`, and save a folder that Transformers reads too."""
     folder = as_path(out)
-    if any((folder / name).exists() for name in TOKENIZER_FILES):
-        raise InputError(f"{out} already holds a tokenizer. Choose another --out, or delete it.")
-    lines = RawText(as_sources(text), Reading(encoding, as_names(text_columns))).lines()
+    refuse_to_replace(folder, [*TOKENIZER_FILES, "tokenizer_config.json"], "--out")
+    raw = RawText(as_sources(text), Reading(encoding, as_names(text_columns)))
+    raw.check_apart_from(folder, ["tokenizer.json"])
+    lines = raw.lines()
     tokenizer = tokenizer_training.train_tokenizer(lines, kind, vocab_size, seed, sample_characters)
-    tokenizer.save(folder)
+    with writing_together(folder):
+        tokenizer.save(folder)
     return {"out": str(folder), "kind": kind, "vocab_size": tokenizer.vocab_size}

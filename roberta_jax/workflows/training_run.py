@@ -1,6 +1,7 @@
 """What pretraining and fine-tuning do alike: start or resume the run."""
 
 import contextlib
+import copy
 import dataclasses
 import logging
 import math
@@ -27,6 +28,7 @@ from roberta_jax.training.task import Objective, Task
 from roberta_jax.wording import counted
 from roberta_jax.workflows.pretrained import reused_parameters
 from roberta_jax.workflows.runtime import Runtime
+from roberta_jax.workflows.settings import LENGTH_KEYS
 
 logger = logging.getLogger(__name__)
 
@@ -106,16 +108,47 @@ def train(run: RunFolder, job: Job) -> Progress:
             logger.info(
                 "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
             )
-        earlier = job.start.read_history() if job.start and not at.step else []
+        if 0 < at.step < steps:
+            trainer = dataclasses.replace(
+                trainer, optimizer=_resumed_optimizer(trainer.optimizer, run, job, at)
+            )
+            at.second_warmup = trainer.optimizer.second_warmup
+        _warn_of_untrained_positions(job)
         record = dataclasses.replace(
-            job.record, steps=steps, trained_length=_trained_length(job), earlier=earlier
+            job.record,
+            steps=steps,
+            trained_length=trained_length(job.start, job.longest_row),
+            earlier=job.start.read_history() if job.start and not at.step else [],
         )
         on_leader("recording the run", lambda: run.register(record, job.tokenizer, at.step))
         loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
-        return loop.train(state)
+        return loop.train(state, is_pretrained=job.start is not None)
 
 
-def _trained_length(job: Job) -> int | None:
+def _resumed_optimizer(optimizer: Optimizer, run: RunFolder, job: Job, at: Progress) -> Optimizer:
+    stored = on_leader("reading the run's settings", run.read).config_at(at.step)
+    then = copy.deepcopy(job.config)
+    then.update_from_flattened_dict(
+        {key: x for key, x in stored.items() if key in LENGTH_KEYS or key.startswith("optimizer.")}
+    )
+    steps = count_steps(then, job.examples, job.batch_size)
+    earlier = Optimizer(steps, **then.optimizer, second_warmup=at.second_warmup)
+    resumed = optimizer.following(earlier, at.step)
+    if resumed.second_warmup != earlier.second_warmup and resumed.second_warmup_steps:
+        logger.warning(
+            f"The new schedule's rate is higher at step {at.step:,}, so the run warms up again, "
+            f"over {counted(resumed.second_warmup_steps, 'update')}."
+        )
+    return resumed
+
+
+def trained_length(start: StoredModel | None, longest_row: int) -> int | None:
+    """Of the model that a run makes; see `StoredModel`."""
+    before = start.trained_length if start else 0
+    return None if before is None else max(before, longest_row)
+
+
+def _warn_of_untrained_positions(job: Job) -> None:
     before = job.start.trained_length if job.start else 0
     if before and before < job.longest_row and job.config.task != "mlm":
         logger.warning(
@@ -123,7 +156,6 @@ def _trained_length(job: Job) -> int | None:
             f"{job.longest_row}. Its later positions are untrained: continue pretraining "
             "at that data.max_length first."
         )
-    return None if before is None else max(before, job.longest_row)
 
 
 def _speedometer(job: Job) -> Speedometer:

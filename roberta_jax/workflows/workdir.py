@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.locate import is_stored, open_model
 from roberta_jax.checkpoints.read_errors import reaching
 from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -43,18 +43,37 @@ def open_workdir(workdir: PathLike) -> RunFolder:
     return run
 
 
-def starting_model(run: RunFolder, init: PathLike) -> tuple[StoredModel, str]:
-    """`--init` and its fingerprint. Once there is a checkpoint the run stands in for it, so that
-    it may since have moved or trained on."""
+def starting_model(run: RunFolder, init: PathLike) -> tuple[StoredModel, dict[str, str]]:
+    """`--init`, and its part of the run's identity. Once there is a checkpoint the run stands in
+    for it, so that it may since have been deleted."""
 
-    def choose() -> tuple[StoredModel, str]:
+    def choose() -> tuple[StoredModel, dict[str, str]]:
         started = run.started_run()
         if started and started.sources["init"] == str(init) and run.checkpoints.steps():
-            return open_model(run.path), started.identity["init"]
+            then = {key: x for key, x in started.identity.items() if key.startswith("init")}
+            if any(then.get(key, now) != now for key, now in present_init(init).items()):
+                raise InputError(
+                    f"{run.path} holds a different run: --init {init} has changed since it began. "
+                    "Use another --workdir to start from the new weights. To go on with this run, "
+                    "give the old ones (a run's are RUN@STEP), or move the new ones away."
+                )
+            return open_model(run.path), then
         model = open_model(init)
-        return model, model.fingerprint
+        return model, _init_identity(model)
 
     return on_every_host("opening the starting model", choose)
+
+
+def present_init(init: PathLike) -> dict[str, str]:
+    """The identity of the weights in that folder now; empty if they are gone."""
+    try:
+        return _init_identity(open_model(init)) if is_stored(init) else {}
+    except InputError:
+        return {}
+
+
+def _init_identity(model: StoredModel) -> dict[str, str]:
+    return {"init": model.fingerprint, "init_checksum": model.checksum}
 
 
 @contextlib.contextmanager

@@ -109,6 +109,6 @@ def test_a_spoiled_model_never_starts_a_run(torch_folder, text_file, tmp_path, s
 def test_a_later_format_and_a_missing_step_are_named(trained_run, tmp_path):
     with pytest.raises(InputError, match=r"no checkpoint of step 7; it has \[6, 12\]"):
         roberta_jax.load(f"{trained_run}@7")
-    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    (tmp_path / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade"):
         roberta_jax.load(tmp_path)

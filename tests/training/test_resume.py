@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -51,6 +53,18 @@ def terminate():
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def terminal():
+    """Tests that run in the background inherit an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
 def assert_same_run(run, unbroken):
     assert (support.weights(run) == support.weights(unbroken)).all()
     assert support.timeless_log(run) == support.timeless_log(unbroken)
@@ -84,6 +98,81 @@ def test_sigterm_saves_that_step_wherever_it_falls(pretrain, unbroken, tmp_path,
     assert_same_run(tmp_path, unbroken)
 
 
+def test_ctrl_c_saves_and_a_second_does_not(
+    pretrain, unbroken, tmp_path, before_update, terminal, caplog
+):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints" / "40")
+    before_update[36] = before_update[39] = press_ctrl_c
+    before_update[37] = lambda: (press_ctrl_c(), press_ctrl_c())
+    for newest in (37, 37, 40):
+        with pytest.raises(KeyboardInterrupt):
+            pretrain(run)
+        assert saved_steps(run)[-1] == newest
+    assert "Stopped after saving step 37; the same command resumes" in caplog.text
+    assert_same_run(run, unbroken)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("processes", [1, 2])
+def test_ctrl_c_on_any_process_saves_and_exits_130(prepared, tmp_path, terminal, processes):
+    words = ["pretrain", "--config=pretrain:tiny", "--data", prepared, "--workdir", tmp_path]
+    words += support.flags(support.SHALLOW | {"train.steps": 10**6})
+    job = support.start_cluster(*words, processes=2) if processes > 1 else [support.start(*words)]
+    support.wait_until(lambda: support.logged_rows(tmp_path) > 3, *job)
+    job[-1].send_signal(signal.SIGINT)
+    logs = [log for _, log in support.finish(*job, status=130)]
+    (step,) = saved_steps(tmp_path)
+    assert all(f"saving step {step:,}; the same command resumes" in log for log in logs)
+
+
+_SAVE_FOR_EVER = """
+import pathlib, signal, sys, time
+from roberta_jax.cli import main
+from roberta_jax.training.saving import Saver
+
+def stuck(*_):
+    # As in native code, where Python's handlers have to wait.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    pathlib.Path(sys.argv[-1], "saving").touch()
+    time.sleep(900)
+
+Saver.save = stuck
+main.run()
+"""
+
+
+@pytest.mark.acceptance
+def test_a_second_ctrl_c_ends_the_command_whatever_it_is_doing(prepared, tmp_path, terminal):
+    words = ["pretrain", "--config=pretrain:tiny", "--data", prepared]
+    words += [*support.flags(support.SHALLOW | {"train.steps": 10**6}), "--workdir", tmp_path]
+    process = subprocess.Popen([sys.executable, "-c", _SAVE_FOR_EVER, *words], cwd=support.ROOT)
+    for has_come in (lambda: support.logged_rows(tmp_path), (tmp_path / "saving").exists):
+        support.wait_until(has_come, process)
+        process.send_signal(signal.SIGINT)
+    support.finish(process, status=130)
+
+
+@pytest.mark.acceptance
+def test_more_steps_warm_up_again_and_that_resumes_too(
+    pretrain, unbroken, tmp_path, before_update, caplog
+):
+    longer = {"train.steps": 70, "train.checkpoint_every": 0, "train.eval_every": 0}
+    whole, broken = (shutil.copytree(unbroken, tmp_path / name) for name in ("whole", "broken"))
+    pretrain(whole, longer)
+    assert "warms up again, over 4 updates" in caplog.text
+    last, *rates = support.logged(whole, "learning_rate")[39:]
+    assert rates[0] == last and all(np.diff(rates[:5]) > 0)
+    assert rates[4:] == pytest.approx([2e-3 * (70 - done) / 66 for done in range(44, 70)])
+    # Lost before its first save, and then stopped while it warms up.
+    before_update[41], before_update[42] = (lambda: 1 / 0), terminate
+    for error in (ZeroDivisionError, Preempted):
+        with pytest.raises(error):
+            pretrain(broken, longer)
+    pretrain(broken, longer)
+    assert_same_run(broken, whole)
+
+
 @pytest.mark.parametrize("damage", ["truncated", "uncommitted"])
 def test_a_bad_newest_checkpoint_falls_back(pretrain, unbroken, tmp_path, caplog, damage):
     run = shutil.copytree(unbroken, tmp_path / "run")
@@ -107,7 +196,7 @@ def test_checkpoints_that_cannot_be_used_are_not_deleted(
     before_update[36] = terminate
     with pytest.raises(Preempted):
         pretrain(run)
-    assert saved_steps(run) == [35, 37, 40]
+    assert saved_steps(run) == [10, 20, 35, 37, 40]
     for marker in run.glob("checkpoints/*/commit_success.txt"):
         marker.unlink()
     before = support.contents(run)
@@ -179,12 +268,12 @@ def test_a_sharded_run_resumes_and_opens_on_one_device(
 def test_divergence_names_the_step_and_a_lower_rate_goes_on(pretrain, unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "run")
     longer = {"train.steps": 50, "train.checkpoint_every": 1, "train.keep_last": 1}
-    with pytest.raises(RunError, match="diverged at step 42 .* checkpoint of step 40"):
+    with pytest.raises(RunError, match="diverged at step 43 .* checkpoint of step 41"):
         pretrain(run, longer | {"optimizer.learning_rate": 1e6})
-    assert (support.weights(run) == support.weights(unbroken)).all()
+    assert support.weights(run) == pytest.approx(support.weights(unbroken), abs=1e-3)
     assert pretrain(run, longer | {"optimizer.learning_rate": 1e-4})["step"] == 50
     change = json.loads((run / "run.json").read_text())["changes"][-1]
-    assert change == {"step": 40, "keys": {"optimizer.learning_rate": [1e6, 1e-4]}}
+    assert change == {"step": 41, "keys": {"optimizer.learning_rate": [1e6, 1e-4]}}
     assert max(support.logged(run, "loss")) < 7
 
 
@@ -214,7 +303,7 @@ def test_a_cpu_finishes_a_large_save_before_it_trains_on(
 
 
 def test_retention_and_saves_by_the_clock(pretrain, unbroken, tmp_path):
-    assert saved_steps(unbroken) == [35, 40]
+    assert saved_steps(unbroken) == [10, 20, 35, 40]
     every_step = {"train.checkpoint_minutes": 1e-9, "train.checkpoint_every": 0, "train.steps": 10}
     pretrain(tmp_path, every_step | {"train.keep_last": 3, "train.keep_every": 3})
     assert saved_steps(tmp_path) == [3, 6, 8, 9, 10]

@@ -145,3 +145,21 @@ def test_berts_weight_decay_spares_biases_and_norms(torch_folder):
     ):
         is_vector = before.ndim - ("layers" in str(path)) == 1
         np.testing.assert_allclose(after, before * (1 if is_vector else 0.95), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("steps", "rate", "warms_up"),
+    [
+        (1000, 1e-3, False),
+        (1000, 5e-4, False),
+        (960, 1e-3, False),
+        (5000, 1e-3, True),
+        (1000, 0.1, True),
+    ],
+)
+def test_a_changed_schedule_never_makes_the_rate_jump_up(steps, rate, warms_up):
+    earlier, plain = Optimizer(1000, 1e-3, 0.06, 0), Optimizer(steps, rate, 0.06, 0)
+    resumed = plain.following(earlier, 900)
+    assert (resumed != plain) == warms_up
+    rates = [earlier.rate(899), *map(resumed.rate, range(900, steps))]
+    assert np.diff(rates).max() < max(rates) / 10 and rates[-1] == plain.rate(steps - 1)

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import signal
 
 import numpy as np
@@ -292,3 +294,16 @@ def test_the_model_card_has_the_data_the_best_scores_and_the_settings(finetuned)
     assert blocks["Scores on the dev set that chose these weights"]["eval_macro_f1"] == best
     assert blocks["Settings"]["optimizer.learning_rate"] == 5e-3
     assert "AutoModelForSequenceClassification" in card and str(run.parent) not in card
+
+
+def test_the_exports_f1_stands_beside_the_runs(finetuned, tmp_path):
+    run = shutil.copytree(finetuned("spans")[0], tmp_path / "run")
+    # Both rules are perfect on these rows, so they are told apart in the logs.
+    for path in (run / "metrics.jsonl", *run.glob("checkpoints/*/progress/metadata")):
+        path.write_text(re.sub(r'(null_span_f1": )[\d.]+', r"\g<1>61.5", path.read_text()))
+    (row,) = roberta_jax.report(run, tmp_path / "report")["settings"]
+    assert (row["median"], row["null_span_f1"], row["runs"][0]["null_span_f1"]) == (100, 61.5, 61.5)
+    assert "| 61.50 |" in (tmp_path / "report" / "report.md").read_text()
+    roberta_jax.export(run, tmp_path / "export")
+    card = (tmp_path / "export" / "README.md").read_text()
+    assert re.findall(r'"eval_f1": ([\d.]+)', card) == ["61.5", "100.0"]

@@ -1,0 +1,65 @@
+"""Where a command may write: over no file of the user's, and not among its own inputs."""
+
+import contextlib
+import fnmatch
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from roberta_jax.errors import InputError
+from roberta_jax.storage import Path, PathLike, as_path, in_bucket, remove_drafts, write_whole
+
+# While this file is in a folder, the files of `writing_together` there are the command's own.
+UNFINISHED_FILE = ".roberta_jax-unfinished"
+
+
+def refuse_to_replace(folder: Path, names: Iterable[str], flag: str) -> None:
+    """`flag` is the one that named the folder."""
+    if is_unfinished(folder):
+        return
+    for name in names:
+        if (folder / name).exists():
+            raise InputError(
+                f"{folder} already holds {name}, which this command would replace. Choose another "
+                f"{flag}, or move that away."
+            )
+
+
+def is_unfinished(folder: Path) -> bool:
+    return (folder / UNFINISHED_FILE).exists()
+
+
+@contextlib.contextmanager
+def writing_together(folder: Path) -> Iterator[None]:
+    """If the process is killed among these writes, its next try may replace what it left."""
+    remove_drafts(folder)
+    write_whole(folder / UNFINISHED_FILE, "")
+    yield
+    (folder / UNFINISHED_FILE).unlink()
+
+
+def check_apart(source: PathLike, output: Path, written: Sequence[str]) -> None:
+    """Refuse a file, folder or pattern that would take in what is `written` under `output`."""
+    for spelled in (as_path, _without_links):
+        pattern, folder = spelled(source), spelled(output)
+        is_inside = pattern in (folder, *folder.parents)
+        # A name that exists is no pattern.
+        if is_inside or (
+            not pattern.exists()
+            and any(_reaches(pattern.parts, (folder / name).parts) for name in written)
+        ):
+            raise InputError(f"{output} is inside the data, {source}. Choose a folder outside.")
+
+
+def _without_links(path: PathLike) -> Path:
+    return Path(path if in_bucket(path) else os.path.realpath(as_path(path)))
+
+
+def _reaches(pattern: Sequence[str], path: Sequence[str]) -> bool:
+    """Whether the pattern matches the path or a folder above it."""
+    if not (pattern and path):
+        return not pattern
+    if pattern[0] == "**":
+        return _reaches(pattern[1:], path) or _reaches(pattern, path[1:])
+    is_hidden = path[0].startswith(".") and not pattern[0].startswith(".")
+    matches = fnmatch.fnmatchcase(path[0], pattern[0]) and not is_hidden
+    return matches and _reaches(pattern[1:], path[1:])
