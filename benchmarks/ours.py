@@ -68,6 +68,7 @@ def finetune(given: argparse.Namespace) -> Work:
     """Leaves the timed batches' token ids for the peer."""
     config = resolve_config(given.task, {"train.precision": given.precision})
     architecture = new_architecture(base_config(given), VOCAB_SIZE)
+    config.optimizer.learning_rate = config.optimizer.learning_rate or 1e-5  # `classify` has none.
     task = make_task(config, open_tokenizer(given.tokenizer))
     examples = task.read(given.data, "train", "utf-8")
     task = task.fitted_to(examples, examples)

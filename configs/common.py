@@ -45,7 +45,7 @@ def common_config(task: str) -> ConfigDict:
     )
 
 
-def finetuning_config(task: str, epochs: float, batch_size: int) -> ConfigDict:
+def finetuning_config(task: str, epochs: float | None, batch_size: int) -> ConfigDict:
     config = common_config(task)
     config.train.update(epochs=epochs, batch_size=batch_size, keep_last=1)
     config.data.update(pack=True, dev_share=placeholder(float))

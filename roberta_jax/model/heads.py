@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.layers import Dense, LayerNorm, gelu
@@ -33,11 +33,14 @@ class SentenceHead(nnx.Module):
         self.dropout_rate = dropout_rate
 
     def __call__(
-        self, x: Float[Array, "batch slot hidden"], key: DropoutKey
+        self,
+        x: Float[Array, "batch slot hidden"],
+        key: DropoutKey,
+        mask_ids: Int[Array, "batch slot"] | None = None,
     ) -> Float[Array, "batch slot outputs"]:
         input_key, pooled_key = split_key(key, 2)
-        pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key)))
-        return self.output(dropout(pooled, self.dropout_rate, pooled_key))
+        pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key, mask_ids)))
+        return self.output(dropout(pooled, self.dropout_rate, pooled_key, mask_ids))
 
 
 class NextSentence(nnx.Module):

@@ -1,7 +1,6 @@
 """Metrics for classes and for numbers."""
 
 import collections
-import logging
 import math
 import warnings
 from collections.abc import Sequence
@@ -9,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-logger = logging.getLogger(__name__)
+# A trained classifier is about as sure as it is right, or surer.
+UNDERTRAINED_GAP = 0.2
 
 
 def score_classes(
@@ -28,13 +28,6 @@ def score_classes(
         | {"examples": int(row[-1])}
         for label, *row in zip(labels, *table, strict=True)
     }
-    baseline = max(collections.Counter(gold).values()) / len(gold)
-    if len(set(predicted)) == 1 < len(set(gold)):
-        logger.warning(
-            f"The model has collapsed to one answer: it says {predicted[0]!r} for every example "
-            f"(the majority baseline is {baseline:.3f}). If that lasts, try more epochs, another "
-            "optimizer.learning_rate (a tiny model needs a far higher one), or class weights."
-        )
     scores: dict[str, Any] = {"accuracy": float(metrics.accuracy_score(gold, predicted))}
     if positive is not None:
         scores["f1"] = per_class.get(positive, {"f1": 0.0})["f1"]
@@ -42,9 +35,13 @@ def score_classes(
     return scores | {
         "macro_f1": float(np.mean(table[2])),
         "matthews": _matthews(gold, predicted),
-        "majority_baseline": baseline,
+        "majority_baseline": _majority_baseline(gold),
         "per_class": per_class,
     }
+
+
+def _majority_baseline(gold: Sequence[str]) -> float:
+    return max(collections.Counter(gold).values()) / len(gold)
 
 
 def _matthews(gold: Sequence[str], predicted: Sequence[str]) -> float:
@@ -62,14 +59,47 @@ def score_numbers(gold: Sequence[float], predicted: Sequence[float]) -> dict[str
     """A correlation with a constant counts as 0."""
     from scipy import stats
 
-    if np.ptp(predicted) < 0.01 * np.ptp(gold):
-        logger.warning(
-            f"The model has collapsed to one answer, about {np.mean(predicted):.4g}. If that "
-            "lasts, try a lower optimizer.learning_rate or more epochs."
-        )
     varies = np.ptp(gold) > 0 and np.ptp(predicted) > 0
     return {
         "pearson": float(stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
         "spearman": float(stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
         "rmse": float(np.sqrt(np.mean(np.square(np.subtract(gold, predicted))))),
     }
+
+
+def class_shortcoming(
+    gold: Sequence[str], predicted: Sequence[str], confidence: float
+) -> str | None:
+    """`confidence` is the mean probability of the predicted classes."""
+    if len(set(predicted)) == 1 < len(set(gold)):
+        return (
+            f"The model has collapsed to one answer: it says {predicted[0]!r} for every example "
+            f"(the majority baseline is {_majority_baseline(gold):.3f}). Try more epochs, another "
+            "optimizer.learning_rate, or class weights."
+        )
+    accuracy = sum(map(str.__eq__, gold, predicted)) / len(gold)
+    if accuracy - confidence > max(UNDERTRAINED_GAP, 1 / math.sqrt(len(gold))):
+        return (
+            f"The model is undertrained: {accuracy:.0%} of its answers are right, but it gives "
+            f"them a probability of only {confidence:.0%}. Try more epochs or a higher "
+            "optimizer.learning_rate."
+        )
+    if (
+        len(set(gold)) > 1
+        and accuracy <= _majority_baseline(gold)
+        and _matthews(gold, predicted) < 0.1
+    ):
+        return (
+            f"The model does no better than guessing: its accuracy is {accuracy:.3f}, and the "
+            f"majority baseline {_majority_baseline(gold):.3f}. Try more examples or epochs."
+        )
+    return None
+
+
+def number_shortcoming(gold: Sequence[float], predicted: Sequence[float]) -> str | None:
+    if np.ptp(predicted) >= 0.01 * np.ptp(gold):
+        return None
+    return (
+        f"The model has collapsed to one answer, about {np.mean(predicted):.4g}. Try a lower "
+        "optimizer.learning_rate or more epochs."
+    )

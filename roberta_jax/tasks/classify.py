@@ -3,7 +3,10 @@
 import collections
 import dataclasses
 import functools
+import heapq
 import logging
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,7 +17,12 @@ from scipy.special import softmax
 from roberta_jax.errors import InputError
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.spec import Head
-from roberta_jax.tasks.class_scores import score_classes, score_numbers
+from roberta_jax.tasks.class_scores import (
+    class_shortcoming,
+    number_shortcoming,
+    score_classes,
+    score_numbers,
+)
 from roberta_jax.tasks.labelled_texts import STANDARD_COLUMNS, Labelled, LabelledTexts
 from roberta_jax.tasks.labels import class_weights, collect_labels, same_name
 from roberta_jax.tasks.packing import Encoded
@@ -27,6 +35,9 @@ from roberta_jax.wording import counted
 logger = logging.getLogger(__name__)
 
 CLASSES_SHOWN = 20
+# Scoring holds every prediction, which would take memory for examples times classes.
+KEPT_CLASSES = 100
+_LEAST_PROBABILITY = 1e-38  # A float32 softmax may round less to 0.
 _YES = ("1", "label_1", "true", "yes", "pos", "positive")
 
 
@@ -167,16 +178,54 @@ class Classify(LabelledTexts):
         probabilities = dict(zip(self.head.labels, softmax(logits).tolist(), strict=True))
         return {"label": self.head.labels[logits.argmax()], "probabilities": probabilities}
 
+    def for_scoring(self, example: Labelled, prediction: Prediction) -> Prediction:
+        if self.regression:
+            return prediction
+        chances = prediction["probabilities"]
+        if example.label is not None:
+            chance = max(chances[self._gold(example)], _LEAST_PROBABILITY)
+            prediction = prediction | {"_loss": -math.log(chance)}
+        if len(chances) <= KEPT_CLASSES:
+            return prediction
+        likeliest = heapq.nlargest(KEPT_CLASSES, chances, key=chances.__getitem__)
+        return prediction | {"probabilities": {label: chances[label] for label in likeliest}}
+
+    def _gold(self, example: Labelled) -> str:
+        return self.head.labels[self._class_id(example.label)]
+
     def score(
         self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
     ) -> dict[str, Any]:
         if self.regression:
             return score_numbers([x.label for x in examples], [x["value"] for x in predictions])
-        gold = [self.head.labels[self._class_id(x.label)] for x in examples]
+        gold = [*map(self._gold, examples)]
         predicted = [prediction["label"] for prediction in predictions]
         correct = [a == b for a, b in zip(gold, predicted, strict=True)]
         by_part = accuracy_by_part(correct, [example.part for example in examples])
-        return score_classes(gold, predicted, self._positive_class(gold)) | by_part
+        loss = statistics.fmean(prediction["_loss"] for prediction in predictions)
+        return score_classes(gold, predicted, self._positive_class(gold)) | by_part | {"loss": loss}
+
+    def is_as_good(self, scores: Mapping[str, Any], highest: float, margin: float) -> bool:
+        """On a small dev set an early lead is mostly luck, and the later model is the better."""
+        errors = (self._standard_error(value, scores) for value in (highest, scores[self.metric]))
+        return margin > 0 and highest - scores[self.metric] <= margin * math.hypot(*errors)
+
+    def _standard_error(self, value: float, scores: Mapping[str, Any]) -> float:
+        if self.regression:
+            return (1 - value**2) / math.sqrt(scores["examples"])
+        # Macro F1 weighs the classes alike, so the rare ones set its noise.
+        sizes = [row["examples"] for row in scores["per_class"].values() if row["examples"]]
+        return math.sqrt(value * (1 - value) / (len(sizes) * statistics.harmonic_mean(sizes)))
+
+    def shortcoming(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> str | None:
+        if self.regression:
+            gold = [example.label for example in examples]
+            return number_shortcoming(gold, [x["value"] for x in predictions])
+        confidence = statistics.fmean(x["probabilities"][x["label"]] for x in predictions)
+        predicted = [prediction["label"] for prediction in predictions]
+        return class_shortcoming([*map(self._gold, examples)], predicted, confidence)
 
     def _positive_class(self, gold: Sequence[str]) -> str | None:
         """Of two classes, the one that says yes, or else the rarer."""

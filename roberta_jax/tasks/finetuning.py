@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import heapq
 import logging
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
@@ -29,8 +28,6 @@ logger = logging.getLogger(__name__)
 
 # The run's shapes are chosen from its first batches: at most this many, of this many examples.
 SAMPLE_BATCHES, SAMPLE_EXAMPLES = 64, 8192
-# Scoring holds every prediction, which would take memory for examples times classes.
-KEPT_CLASSES = 100
 BATCHES_AHEAD = 4
 
 
@@ -111,17 +108,12 @@ def score_examples(
     task: Supervised, runner: PredictionRunner, parameters: Parameters, examples: Sequence[Any]
 ) -> tuple[dict[str, Any], list[Prediction]]:
     counts: collections.Counter[str] = collections.Counter()
-    predictions = [*map(_abridged, runner(parameters, examples, counts))]
+    predictions = [
+        task.for_scoring(example, prediction)
+        for prediction, example in zip(runner(parameters, examples, counts), examples, strict=True)
+    ]
     scores = task.score(examples, predictions) if task.is_labelled(examples) else {}
     return {"examples": counts["examples"], **scores, "truncated": counts["truncated"]}, predictions
-
-
-def _abridged(prediction: Prediction) -> Prediction:
-    chances = prediction.get("probabilities")
-    if not isinstance(chances, dict) or len(chances) <= KEPT_CLASSES:
-        return prediction
-    likeliest = heapq.nlargest(KEPT_CLASSES, chances, key=chances.__getitem__)
-    return prediction | {"probabilities": {label: chances[label] for label in likeliest}}
 
 
 @dataclasses.dataclass

@@ -216,12 +216,14 @@ class Race(Supervised[Choice]):
         correct = [x.answer == y["choice"] for x, y in zip(examples, predictions, strict=True)]
         by_level = accuracy_by_part(correct, [example.level for example in examples])
         chance = sum(1 / len(example.options) for example in examples) / len(examples)
-        if all(max(y["probabilities"]) - min(y["probabilities"]) < 0.01 for y in predictions):
-            logger.warning(
-                "The model scores all options nearly alike. If accuracy stays near chance "
-                f"({chance:.3f}), try more questions or epochs, or turn dropout off."
-            )
         return {"accuracy": sum(correct) / len(correct), **by_level, "chance": chance}
+
+    def shortcoming(
+        self, examples: Sequence[Choice], predictions: Sequence[Prediction]
+    ) -> str | None:
+        if any(max(y["probabilities"]) - min(y["probabilities"]) >= 0.01 for y in predictions):
+            return None
+        return "The model scores all options nearly alike. Try more questions or epochs."
 
 
 TASK = Race

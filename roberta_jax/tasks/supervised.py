@@ -146,6 +146,20 @@ class Supervised(abc.ABC, Generic[Example]):
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, Any]: ...
 
+    def for_scoring(self, example: Example, prediction: Prediction) -> Prediction:
+        """What is kept of a prediction while all are held for `score`."""
+        return prediction
+
+    def is_as_good(self, scores: Mapping[str, Any], highest: float, margin: float) -> bool:
+        """Whether `scores` are within `margin` standard errors of the highest `metric` so far."""
+        return False
+
+    def shortcoming(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> str | None:
+        """A warning, if a finished model has plainly not learnt the task."""
+        return None
+
     def is_labelled(self, examples: Sequence[Example]) -> bool:
         return True
 

@@ -48,6 +48,15 @@ class Intervals:
     profile_steps: range
 
 
+@dataclasses.dataclass(frozen=True)
+class BestCheckpoint:
+    """For a task with a metric. A new highest score always makes a checkpoint the best."""
+
+    # Given a later checkpoint's scores and the highest so far, whether it takes over anyway.
+    is_as_good: Callable[[dict[str, Any], float], bool]
+    on_change: Callable[[], None]  # Called on process 0.
+
+
 class Loop:
     def __init__(
         self,
@@ -57,10 +66,10 @@ class Loop:
         intervals: Intervals,
         at: Progress,
         speed: Speedometer,
-        on_best: Callable[[], None] | None = None,
+        best: BestCheckpoint | None = None,
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
-        self._at, self._speed, self._on_best = at, speed, on_best
+        self._at, self._speed, self._best = at, speed, best
         # A task with a metric needs no watch: its run stands for its best checkpoint.
         self._watch = None if task.metric else CollapseWatch(at)
         keeps_spaced = not (task.metric or intervals.keep_every or at.milestones)
@@ -176,15 +185,22 @@ class Loop:
                 self._collapse(evidence)
             self._watch.note_scores(scores)
         at.evaluation = self._position() | {f"eval_{name}": x for name, x in scores.items()}
-        self._write(at.evaluation)
         shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
         logger.info(f"Step {at.step:,}: {', '.join(shown)}")
         if metric := self._task.metric:
-            best = at.best_evaluation
-            if best is None or scores[metric] > best.get(f"eval_{metric}", -math.inf):
-                at.best_step, at.best_evaluation = at.step, at.evaluation
-                if self._on_best and is_leader():
-                    self._on_best()
+            self._choose_best(scores, metric)
+        self._write(at.evaluation | ({"best_step": at.best_step} if metric else {}))
+
+    def _choose_best(self, scores: dict[str, Any], metric: str) -> None:
+        at, best = self._at, self._best
+        highest = at.highest_score
+        if highest is None:
+            highest = (at.best_evaluation or {}).get(f"eval_{metric}", -math.inf)
+        at.highest_score = max(highest, scores[metric])
+        if scores[metric] > highest or (best and best.is_as_good(scores, highest)):
+            at.best_step, at.best_evaluation = at.step, at.evaluation
+            if best and is_leader():
+                best.on_change()
 
     def _save(self, state: State) -> None:
         self._check_finite(state)

@@ -1,6 +1,7 @@
 """Fine-tune a model on GLUE, SQuAD, RACE or the user's own file."""
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
@@ -10,14 +11,18 @@ from roberta_jax.checkpoints.run_folder import RunRecord
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_name
 from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
+from roberta_jax.tasks.prediction import Prediction
 from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.training.cluster import on_leader
+from roberta_jax.training.loop import BestCheckpoint
 from roberta_jax.workflows import training_run
 from roberta_jax.workflows.dev_set import SPLIT_SEED, DevFiles, read_dev, split_off_dev
+from roberta_jax.workflows.recipe import kept_settings, settle_recipe
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
     Overrides,
+    apply_overrides,
     flatten,
     only_keys,
     resolve_choices,
@@ -61,8 +66,9 @@ def finetune(
     begun_with = started.identity if started else {}
     _fit_default_length(settings, start.architecture.max_length)
     task = make_task(settings, start.tokenizer)
-    if started:  # Its labels are then read as they were when it began.
-        task = dataclasses.replace(task, head=started.head)
+    if started:
+        apply_overrides(settings, kept_settings(settings.task, chosen, started.config))
+        task = dataclasses.replace(task, head=started.head)  # So its labels are read as they were.
     given = read_examples(task, data, "train", encoding)
     if dev_examples := read_dev(task, data, dev, encoding):
         only_keys(chosen, chosen.keys() - {"data.dev_share"}, "a run that has a dev set")
@@ -81,12 +87,20 @@ def finetune(
     on_leader("opening the workdir", dev_files.check_free)
     units = task.training_units(train, augmentation.is_on)
     training_set = TrainingSet(task, units, augmentation, settings.train.batch_size, settings.seed)
+    settle_recipe(settings, start.architecture, len(training_set))
     layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack)
     training_run.describe_layout(runtime, layouts.shapes)
     trained_length = training_run.trained_length(start, training_set.extent.longest)
     scored = task.cut_to(begun_with.get("dev_length", trained_length))
     runner = runtime.prediction_runner(scored, settings.data.pack)
+    margin = settings.train.get("best_margin", 0.0)
     finetuning = Finetuning(training_set, layouts, dev_examples, runner, runtime.devices)
+    best_predictions: list[Prediction] = []
+
+    def keep_predictions() -> None:
+        best_predictions[:] = finetuning.latest_predictions
+        dev_files.write(best_predictions)
+
     identity = _identity(settings) | {
         **init_identity,
         "tokenizer": start.tokenizer.fingerprint,
@@ -106,10 +120,15 @@ def finetune(
         batch_size=training_set.batch_size,
         longest_row=training_set.extent.longest,
         start=start,
-        on_best=lambda: dev_files.write(finetuning.latest_predictions),
+        best=BestCheckpoint(functools.partial(task.is_as_good, margin=margin), keep_predictions),
     )
     with claimed(run, identity, settings):
-        return {"workdir": str(run.path), **(training_run.train(run, job).best_evaluation or {})}
+        end = training_run.train(run, job)
+    if best_predictions and (shortcoming := task.shortcoming(dev_examples, best_predictions)):
+        logger.warning(shortcoming)
+    rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
+    logger.info(f"Kept step {end.best_step:,}: {rule} the highest dev {task.metric}.")
+    return {"workdir": str(run.path), **(end.best_evaluation or {})}
 
 
 def check_finetuning(settings: ConfigDict) -> None:

@@ -27,6 +27,7 @@ from roberta_jax.training.step import Trainer
 from roberta_jax.training.task import Objective
 from roberta_jax.workflows.corpora import pretraining_head
 from roberta_jax.workflows.pretrain import new_architecture
+from roberta_jax.workflows.recipe import rate_for
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import preset
 from roberta_jax.workflows.task_catalogue import task_without_model
@@ -62,6 +63,8 @@ class PlannedStep:
         else:
             task = task_without_model(settings)
             head, self.sequences = task.typical_head, task.typical_sequences
+            if settings.optimizer.learning_rate is None:
+                settings.optimizer.learning_rate = rate_for(architecture, _STEPS)
             self.objective = self._task = dataclasses.replace(task, head=head)
         self._is_absent = bool(absent_devices)
         self.runtime = make_runtime(

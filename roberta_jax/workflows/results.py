@@ -56,8 +56,7 @@ def read_result(folder: Path) -> Result:
     rows = [row for row in map(json.loads, lines) if f"eval_{chosen_by}" in row]
     scores = note.get("scores", {})
     if not note and rows and rows[-1]["step"] == record.steps:
-        is_mlm = record.head.kind == "mlm"
-        best = rows[-1] if is_mlm else max(rows, key=lambda row: row[f"eval_{chosen_by}"])
+        best = rows[-1] if record.head.kind == "mlm" else _kept_row(rows, chosen_by)
         scores = {key.removeprefix("eval_"): x for key, x in best.items() if "eval_" in key}
     # The paper reports MNLI's matched set.
     metric = "accuracy_matched" if rows and "eval_accuracy_matched" in rows[0] else chosen_by
@@ -82,6 +81,12 @@ def read_result(folder: Path) -> Result:
         scores.get(EXPORT_METRIC),
         curve(EXPORT_METRIC),
     )
+
+
+def _kept_row(rows: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
+    """Logs of format version 1 name no step; those runs kept their highest score."""
+    named = [row for row in rows if row["step"] == rows[-1].get("best_step")]
+    return max(named or rows, key=lambda row: row[f"eval_{metric}"])
 
 
 def _digests(record: RunRecord, note: Mapping[str, Any]) -> dict[str, str]:

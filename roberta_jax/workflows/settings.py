@@ -152,6 +152,7 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
 def apply_overrides(config: ConfigDict, overrides: Overrides) -> ConfigDict:
     """Values may be strings, as on the command line. Changes `config` in place."""
     known = [key for key in flatten(config) if key != "task"]
+    needs_length = any(config[key] for key in LENGTH_KEYS)
     for key, value in overrides.items():
         if key not in known:
             nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
@@ -165,7 +166,7 @@ def apply_overrides(config: ConfigDict, overrides: Overrides) -> ConfigDict:
         raise InputError("Set train.steps or train.epochs, and leave the other as None.")
     if given:
         config.train["epochs" if given == ["train.steps"] else "steps"] = None
-    if config.train.steps is None and config.train.epochs is None:
+    if needs_length and not any(config[key] for key in LENGTH_KEYS):
         raise InputError("Set train.steps or train.epochs.")
     return config
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder
 from roberta_jax.corpus.tfds import is_tfds
@@ -24,6 +23,7 @@ from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.finetune import check_finetuning, finetune
 from roberta_jax.workflows.inference_settings import apply_inference_overrides
 from roberta_jax.workflows.pretrain import check_pretraining, pretrain
+from roberta_jax.workflows.recipe import kept_settings
 from roberta_jax.workflows.results import (
     SWEEP_FILE,
     deciding,
@@ -37,6 +37,7 @@ from roberta_jax.workflows.settings import (
     apply_overrides,
     flatten,
     only_keys,
+    resolve_choices,
     resolve_config,
 )
 from roberta_jax.workflows.sweep_inputs import RunInputs, check_unchanged, text_digests
@@ -60,6 +61,7 @@ def sweep(
     index, count = _parse_shard(shard)
     root, given = as_path(workdir), overrides or {}
     jobs = [_Job(run, root, str(data), init, given, encoding) for run in planned_runs(spec)]
+    _keep_settings(jobs)
     if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
         apply_overrides(jobs[0].config, {unused[0]: given[unused[0]]})  # Suggests the nearest key.
         only_keys(given, given.keys() - unused, "this sweep")
@@ -99,6 +101,18 @@ def sweep(
         )
     results = [read_result(job.folder) for job in jobs if _is_finished(job.folder)]
     return {"planned": len(jobs), "finished": len(results), "settings": summarize(results)}
+
+
+def _keep_settings(jobs: Sequence["_Job"]) -> None:
+    """A stage's runs can be compared only if all take the defaults with which it began."""
+    plans = on_leader("reading the sweep", lambda: [job.stored_plan() for job in jobs])
+    for job in jobs:
+        for other, plan in zip(jobs, plans, strict=True):
+            is_alike = other.run.stage is job.run.stage and other.chosen.keys() == job.chosen.keys()
+            if plan and is_alike:
+                job.overrides |= kept_settings(job.config.task, job.chosen, plan)
+                job.config = resolve_config(job.run.stage.config, job.overrides)
+                break
 
 
 def _check_inputs(jobs: Sequence["_Job"], encoding: str) -> None:
@@ -152,7 +166,7 @@ class _Job:
             if layer.keys() & LENGTH_KEYS:
                 self.overrides |= dict.fromkeys(LENGTH_KEYS)
             self.overrides |= layer
-        self.config: ConfigDict = resolve_config(stage.config, self.overrides)
+        self.config, self.chosen = resolve_choices(stage.config, self.overrides)
 
     def _under_root(self, name: str) -> str:
         if is_tfds(name or self.data_root):
@@ -186,14 +200,19 @@ class _Job:
         if self.config.task == "mlm":
             sources = corpora.open_sources([self.data], self.config.data, self.encoding)
             corpora.check_apart_from_run(sources, self.folder)
-        if (note := self.folder / SWEEP_FILE).exists():
-            with interpreting(note):
-                old, new = read_json(note)["plan"], self._note["plan"]
-                keys = [key for key in new if old.get(key, new[key]) != new[key]]
-            if keys and is_run_folder(self.folder):
-                raise InputError(
-                    f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
-                )
+        old, new = self.stored_plan(), self._note["plan"]
+        if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
+            raise InputError(
+                f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
+            )
+
+    def stored_plan(self) -> dict[str, Any]:
+        """Empty until the run has begun."""
+        if not (note := self.folder / SWEEP_FILE).exists():
+            return {}
+        with interpreting(note):
+            plan = dict(read_json(note)["plan"])
+        return plan if is_run_folder(self.folder) else {}
 
     def train(self) -> None:
         stage = self.run.stage

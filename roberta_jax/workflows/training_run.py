@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 from ml_collections import ConfigDict
@@ -18,7 +18,7 @@ from roberta_jax.text.tokenizer import Tokenizer
 from roberta_jax.training.batch_shape import Shape
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.training.hardware import is_out_of_memory, peak_flops
-from roberta_jax.training.loop import Intervals, Loop
+from roberta_jax.training.loop import BestCheckpoint, Intervals, Loop
 from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.profiler import profiled_steps
 from roberta_jax.training.saving import Progress, restore
@@ -81,7 +81,7 @@ class Job:
     batch_size: int
     longest_row: int
     start: StoredModel | None
-    on_best: Callable[[], None] | None = None
+    best: BestCheckpoint | None = None
 
 
 def train(run: RunFolder, job: Job) -> Progress:
@@ -121,7 +121,7 @@ def train(run: RunFolder, job: Job) -> Progress:
             earlier=job.start.read_history() if job.start and not at.step else [],
         )
         on_leader("recording the run", lambda: run.register(record, job.tokenizer, at.step))
-        loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.on_best)
+        loop = Loop(trainer, job.task, run, Intervals(**values), at, _speedometer(job), job.best)
         return loop.train(state, is_pretrained=job.start is not None)
 
 
