@@ -57,6 +57,12 @@ class RunRecord:
         return [*self.earlier, own | ({"changes": self.changes} if self.changes else {})]
 
 
+def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings of version 1, with the values by which it went where it had no key."""
+    implied = {"classify": {"train.best_margin": 0.0}, "race": {"model.shared_dropout": False}}
+    return {**implied.get(config["task"], {}), **config}
+
+
 def _identity_of_version_1(identity: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
     """Fine-tuning split its data by the run's seed, and read dev rows at the full length."""
     if "dev" not in identity:
@@ -87,6 +93,7 @@ class RunFolder:
             }
             stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
             if stored["format_version"] == 1:
+                stored["config"] = with_later_keys(stored["config"])
                 stored["identity"] = _identity_of_version_1(stored["identity"], stored["sources"])
             del stored["format_version"], stored["versions"]
             return RunRecord(**stored)

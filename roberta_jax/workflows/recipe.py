@@ -16,8 +16,6 @@ _KEPT_KEYS = {
     "classify": ("optimizer.learning_rate", *LENGTH_KEYS, "train.best_margin"),
     "race": ("model.shared_dropout",),
 }
-# How runs of format version 1, which lack these keys, were trained.
-_VERSION_1 = {"train.best_margin": 0.0, "model.shared_dropout": False}
 
 
 def kept_settings(task: str, chosen: Overrides, begun_with: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,8 +23,8 @@ def kept_settings(task: str, chosen: Overrides, begun_with: Mapping[str, Any]) -
     given = {key for key, value in chosen.items() if value is not None}
     if given & set(LENGTH_KEYS):
         given.update(LENGTH_KEYS)
-    stored = _VERSION_1 | dict(begun_with)
-    return {key: stored[key] for key in _KEPT_KEYS.get(task, ()) if key not in given}
+    kept = _KEPT_KEYS.get(task, ())
+    return {key: x for key, x in begun_with.items() if key in kept and key not in given}
 
 
 def settle_recipe(settings: ConfigDict, architecture: Architecture, examples: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder
+from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder, with_later_keys
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError, Preempted, RunError
 from roberta_jax.storage import Path, PathLike, as_path, interpreting, read_json, write_json
@@ -211,7 +211,7 @@ class _Job:
         if not (note := self.folder / SWEEP_FILE).exists():
             return {}
         with interpreting(note):
-            plan = dict(read_json(note)["plan"])
+            plan = with_later_keys(read_json(note)["plan"])
         return plan if is_run_folder(self.folder) else {}
 
     def train(self) -> None:

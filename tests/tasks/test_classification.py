@@ -7,7 +7,12 @@ import pytest
 import transformers
 from sklearn.metrics import matthews_corrcoef
 
-from roberta_jax.tasks.class_scores import score_classes, score_numbers
+from roberta_jax.tasks.class_scores import (
+    class_shortcoming,
+    number_shortcoming,
+    score_classes,
+    score_numbers,
+)
 from roberta_jax.tasks.dev_split import choose_dev
 from roberta_jax.tasks.labelled_texts import Labelled
 from roberta_jax.tasks.labels import class_weights, collect_labels
@@ -41,10 +46,26 @@ def test_number_scores_by_hand():
     )
 
 
-def test_a_collapsed_model_is_called_out(caplog):
+def test_a_collapsed_model_is_called_out():
     assert score_classes(list("aaab"), list("aaaa"), None)["matthews"] == 0
     assert score_numbers([1, 2], [3, 3])["pearson"] == 0
-    assert caplog.text.count("collapsed to one answer") == 2 and "0.750" in caplog.text
+    assert "one answer, about 3" in number_shortcoming([1, 2], [3, 3])
+    assert number_shortcoming([1, 2], [1.4, 1.6]) is None
+
+
+@pytest.mark.parametrize(
+    ("predicted", "confidence", "warning"),
+    [
+        ("aaaa", 0.9, "says 'a' for every example (the majority baseline is 0.500)"),
+        ("abab", 0.5, "no better than guessing"),
+        ("aabb", 0.55, "undertrained: 100% of its answers are right"),
+        ("aabb", 0.9, None),
+        ("aaab", 0.99, None),
+    ],
+)
+def test_a_classifier_that_has_not_learnt_is_called_out(predicted, confidence, warning):
+    found = class_shortcoming(list("aabb" * 10), list(predicted * 10), confidence)
+    assert warning in found if warning else found is None
 
 
 def test_integer_labels_sort_as_numbers():

@@ -132,8 +132,9 @@ def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
 
 
 @pytest.mark.parametrize(("last", "warns"), [([0.501, 0.499], True), ([0.6, 0.4], False)])
-def test_race_warns_when_no_question_has_a_preferred_option(tokenizer, caplog, last, warns):
+def test_race_warns_when_no_question_has_a_preferred_option(tokenizer, last, warns):
     questions = [Choice("A window.", "Who?", ("baker", "sailor"), answer) for answer in (0, 1)]
     predictions = [{"choice": 0, "probabilities": x} for x in ([0.502, 0.498], last)]
-    assert task_for("race", tokenizer).score(questions, predictions)["accuracy"] == 0.5
-    assert ("nearly alike. If accuracy stays near chance (0.500)" in caplog.text) == warns
+    task = task_for("race", tokenizer)
+    assert task.score(questions, predictions)["accuracy"] == 0.5
+    assert ("nearly alike" in (task.shortcoming(questions, predictions) or "")) == warns
