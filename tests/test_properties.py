@@ -127,7 +127,7 @@ def test_a_cell_never_stands_in_for_a_missing_column(tmp_path, caplog):
         names = rng.choice([["body"], ["", "body"], ["id", "body"], ["id", "channel", "body"]])
         _, content = trapped_table(rng, names, rng.choice(",;\t"))
         # In one column, a cell `a,text` without quotes is just like a header under a title.
-        if len(names) == 1 and re.search("^(a,text|text;b|call.*)$", content, re.MULTILINE):
+        if len(names) == 1 and re.search("^(a,text|text;b)$", content, re.MULTILINE):
             continue
         with pytest.raises(InputError, match="line 1: no column 'text'"):
             pytest.fail(f"{content!r} gave {texts_and_skips(tmp_path / 'a.csv', content, caplog)}")

@@ -20,13 +20,7 @@ from roberta_jax.tasks import squad_scores
 from roberta_jax.tasks.packing import Encoded
 from roberta_jax.tasks.prediction import Outputs, Prediction
 from roberta_jax.tasks.spans import best_span
-from roberta_jax.tasks.squad_data import (
-    Question,
-    read_questions,
-    unanswered,
-    with_decisive_starts,
-    with_true_starts,
-)
+from roberta_jax.tasks.squad_data import Question, read_questions, unanswered, with_true_starts
 from roberta_jax.tasks.squad_windows import NOT_HERE, Window, Windowing
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augmentation import Rewrite
@@ -105,9 +99,6 @@ class Squad(Supervised[Question]):
         answers = [{"text": text, "answer_start": start} for text, start in example.answers or ()]
         texts = {"question": example.question, "context": example.context}
         return {"id": example.id, **texts, "answers": answers}
-
-    def digest(self, examples: Sequence[Question]) -> str:
-        return super().digest(with_decisive_starts(examples))
 
     def split_key(self, example: Question) -> tuple[Hashable, Hashable]:
         return example.context, None

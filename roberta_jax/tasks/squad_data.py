@@ -95,7 +95,8 @@ def _listed_answers(record: Record) -> list[Any]:
     given = written if is_text else unpacked(written)
     items = given if isinstance(given, list) else [given]
     if items and "answer_start" in record.values and not isinstance(items[0], dict):
-        given = {"text": given, "answer_start": unpacked(record.field("answer_start"))}
+        starts = unpacked(record.field("answer_start"))
+        given = {"text": items, "answer_start": starts if isinstance(starts, list) else [starts]}
     if isinstance(given, dict) and isinstance(given.get("text"), list):
         # TFDS and Hugging Face keep a list for each field.
         starts = Record(given, record.where).items("answer_start")
@@ -105,7 +106,7 @@ def _listed_answers(record: Record) -> list[Any]:
 
 
 def _start(answer: Record) -> int:
-    key = next((key for key in ("answer_start", "start") if key in answer.values), None)
+    key = next((key for key in ("answer_start", "start") if not answer.is_empty(key)), None)
     return int(answer.number(key)) if key else UNKNOWN_START
 
 
@@ -136,17 +137,3 @@ def with_true_starts(questions: Sequence[Question]) -> list[Question]:
             f"Repaired {len(repaired):,} wrong answer_start values, first at {repaired[0].where}."
         )
     return located
-
-
-def with_decisive_starts(questions: Sequence[Question]) -> list[Question]:
-    """Convert a start where its unit means another occurrence than the nearest one.
-
-    Which occurrence is trained on then follows from each question alone, as a digest needs.
-    """
-    decided, claims = list(questions), _claims(questions)
-    for (at, claim), exact in zip(claims.items(), exact_starts([*claims.values()]), strict=True):
-        if exact is not None and exact != claim.start and exact != claim.places()[0]:
-            _, *others = questions[at].answers or ()
-            answers = (Answer(claim.text, exact), *others)
-            decided[at] = dataclasses.replace(questions[at], answers=answers)
-    return decided

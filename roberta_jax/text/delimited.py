@@ -42,14 +42,14 @@ def read_delimited(
     if dialect.quoted:
         rows = _quoted_rows(lines, name, start + 1, dialect)
     else:
-        rows = _tab_rows(lines, start + 1, columns.verbatim, oddities)
+        rows = _tab_rows(lines, start + 1, columns, oddities)
     if not (first := next((row for row in rows if any(map(str.strip, row[1]))), None)):
         return
     number, names = first
     positions = columns.locate(names, f"{name}, line {number}")
     header = names if columns.has_header else None
     unnamed = [at for at in _unnamed(header or ()) if at not in positions.values()]
-    ends_in_text = not dialect.quoted and len(names) == 2 and positions[columns.required[0]] == 1
+    ends_in_text = not dialect.quoted and _ends_in_text(names, columns)
     blanks = 0
     for number, cells in rows if header else itertools.chain([first], rows):
         where = f"{name}, line {number}"
@@ -77,13 +77,21 @@ def _unnamed(header: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(header) if not name.strip() and at > named[0]]
 
 
+def _ends_in_text(first: Sequence[str], columns: Columns) -> bool:
+    return len(first) == 2 and columns.matching(columns.required[0], first) == [1]
+
+
+def _is_as_wide(cells: Sequence[str], first: Sequence[str]) -> bool:
+    """Only empty fields at the end may differ from the first row's."""
+    return not any(cell.strip() for cell in (*cells[len(first) :], *first[len(cells) :]))
+
+
 def _fitted(
     cells: list[str], first: Sequence[str], unnamed: Sequence[int], where: str, dialect: Dialect
 ) -> list[str]:
-    """Only empty fields at the end may differ from the first row's."""
     width = len(first)
     padded = cells + [""] * (width - len(cells))
-    if any(cell.strip() for cell in (*cells[width:], *first[len(cells) :])):
+    if not _is_as_wide(cells, first):
         problem = f"{counted(len(cells), 'field')} where the first row has {width}."
     elif stray := next((padded[at] for at in unnamed if padded[at].strip()), None):
         problem = f"{stray!r:.40} is in a column without a name. Name it, if it is a column."
@@ -117,39 +125,45 @@ def _quoted_rows(lines: Iterator[str], name: str, first_number: int, dialect: Di
 
 
 def _tab_rows(
-    lines: Iterator[str], number: int, verbatim: bool, oddities: collections.Counter[str]
+    lines: Iterator[str], number: int, columns: Columns, oddities: collections.Counter[str]
 ) -> _Rows:
     """Quotation marks are text, except where only a spreadsheet would have put them."""
-    width = 0
+    first: list[str] = []
+
+    def is_row(cells: list[str]) -> bool:
+        has_second_tab = len(cells) > 2 and _ends_in_text(first, columns)
+        return has_second_tab or _is_as_wide(cells, first) or not any(map(str.strip, cells))
+
     while line := next(lines, ""):
         cells, height = line.rstrip("\n").split("\t") if line.strip() else [], 1
-        width = width or len(cells)
-        if not verbatim and any(cell.startswith('"') for cell in cells):
+        first = first or cells
+        if not columns.verbatim and any(cell.startswith('"') for cell in cells):
             lines, ahead = itertools.tee(lines)
-            quoted, widths = _as_quoted(itertools.chain([line], ahead))
+            quoted, plain = _as_quoted(itertools.chain([line], ahead))
             del ahead  # Or it would hold on to every later line.
-            are_rows = widths == [width] or (set(widths) == {width} and width > 1)
-            if len(quoted) == width and not are_rows:
-                cells, height = quoted, len(widths)
+            encloses = len(quoted) == len(first) and [*map(len, plain)] != [len(first)]
+            are_rows = len(first) > 1 and len(plain) > 1 and all(map(is_row, plain))
+            if encloses and not are_rows:
+                cells, height = quoted, len(plain)
                 collections.deque(itertools.islice(lines, height - 1), maxlen=0)
                 oddities["rows with a tab or line break in a quoted cell"] += 1
             else:
-                oddities[_KEPT_QUOTES] += len(quoted) == width and len(widths) > 1
+                oddities[_KEPT_QUOTES] += encloses
                 oddities[_KEPT_QUOTES] += sum(bool(_PERHAPS_QUOTED.fullmatch(x)) for x in cells)
                 cells = [*map(_unescape, cells)]
         yield number, cells
         number += height
 
 
-def _as_quoted(lines: Iterator[str]) -> tuple[list[str], list[int]]:
-    """The next row's cells by standard quoting, and each of its lines' width without it."""
+def _as_quoted(lines: Iterator[str]) -> tuple[list[str], list[list[str]]]:
+    """The next row's cells by standard quoting, and each of its lines' cells without it."""
     lines, same_lines = itertools.tee(itertools.islice(lines, MAX_TSV_ROW_LINES))
     reader = csv.reader(lines, delimiter="\t", strict=True)
     try:
         cells = next(reader)
     except csv.Error:
         return [], []
-    return cells, [line.count("\t") + 1 for line in itertools.islice(same_lines, reader.line_num)]
+    return cells, [x.split("\t") for x in itertools.islice(same_lines, reader.line_num)]
 
 
 def _unescape(cell: str) -> str:

@@ -68,7 +68,11 @@ def find_start(
     if not headers:
         return Start(filled[0], widest)
     at, dialect = headers[0]
-    if not _are_titles(lines[:at], lines[at], dialect):
+    if at and dialect.quoted and columns.are_among(_first_row(opening[filled[0] :], dialect)):
+        return Start(filled[0], dialect)  # One of the header's names has a line break.
+    # One name, between commas and spaces, is as likely to be prose in a table of one column.
+    is_prose = at and len(columns.required) == 1 and not begins_table(lines[at], columns)
+    if is_prose or not _are_titles(lines[:at], lines[at], dialect):
         error = columns.missing(widest.split(lines[0]), f"{name}, line {filled[0] + 1}")
         raise InputError(f"{error} If line {filled[at] + 1} is the header, delete those above it.")
     if dialects == CSV_DIALECTS and columns.has_header and len(dialect.split(lines[at])) == 1:
@@ -81,6 +85,10 @@ def find_start(
         dialect = next(wider, _ONE_COLUMN)
     spaced = columns.has_header and f"{dialect.delimiter} " in lines[at]
     return Start(filled[at], dialect._replace(spaced=spaced), titles=at)
+
+
+def _first_row(lines: Sequence[str], dialect: Dialect) -> list[str]:
+    return next(csv.reader(lines, delimiter=dialect.delimiter))
 
 
 def _on_every_line(lines: Sequence[str], name: str, dialects: Sequence[Dialect]) -> list[Dialect]:

@@ -11,7 +11,7 @@ from roberta_jax.errors import InputError
 
 MAX_JSON_DEPTH = 100
 # NumPy prints no commas between items, and Python would join `'a' 'b'` into one.
-_ITEM_AND_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++)(\s++(?=['"\d-]))?""")
+_ITEM_AND_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++)(\s++(?=['"]|-?\d))?""")
 
 
 def parse_json(text: str, where: str, advice: str = "") -> Any:
@@ -44,7 +44,7 @@ class _ArraysAsLists(ast.NodeTransformer):
 
 def unpacked(cell: Any) -> Any:
     """The list or object that a text spells; any other value comes back as it is."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{", "('")):
         return cell
     with contextlib.suppress(InputError):
         return parse_json(cell, "")
@@ -52,5 +52,5 @@ def unpacked(cell: Any) -> Any:
     failures = (SyntaxError, ValueError, TypeError, IndexError, RecursionError, MemoryError)
     with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
         value = ast.literal_eval(_ArraysAsLists().visit(ast.parse(source, mode="eval")))
-        return list(value) if isinstance(value, set) else value
+        return list(value) if isinstance(value, set | tuple) else value
     return cell

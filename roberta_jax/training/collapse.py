@@ -32,9 +32,12 @@ class CollapseWatch:
         """A checkpoint shows its health in the loss of the update after it."""
         self._losses.append(loss)
         at = self._at
+        if at.lowest and at.step == at.lowest["step"] + 1:
+            gap = statistics.median(self._latest(LATEST_UPDATES)) - at.lowest["loss"]
+            at.lowest = at.lowest | {"training_gap": max(gap, 0.0)}
         if at.lowest and at.step == self._saved_step + 1:
             healthy = at.lowest["loss"] + HEALTHY_SHARE * _lead(at.lowest)
-            if max(self._latest(LATEST_UPDATES)) < healthy:
+            if max(self._latest(LATEST_UPDATES)) - _gap(at.lowest) < healthy:
                 at.good_step = self._saved_step
 
     def note_scores(self, scores: dict[str, Any]) -> None:
@@ -51,7 +54,7 @@ class CollapseWatch:
         training = statistics.median(self._latest(LATEST_UPDATES if is_last else LASTING_UPDATES))
         noise = TOKEN_NOISE / math.sqrt(scores["masked_tokens"])
         limit = lowest["loss"] + max(COLLAPSED_SHARE * _lead(lowest), LEAST_RISE, noise)
-        if min(scores["loss"], training) <= limit:
+        if min(scores["loss"], training - _gap(lowest)) <= limit:
             return None
         return (
             f"the held-out loss is {scores['loss']:.2f}, against {lowest['loss']:.2f} at step "
@@ -60,6 +63,11 @@ class CollapseWatch:
 
     def _latest(self, count: int) -> list[float]:
         return list(self._losses)[-count:]
+
+
+def _gap(lowest: dict[str, Any]) -> float:
+    """Dropout, a next-sentence term or harder text keep a healthy training loss this far above."""
+    return lowest.get("training_gap", 0.0)
 
 
 def _lead(lowest: dict[str, Any]) -> float:

@@ -46,7 +46,7 @@ class Progress:
     # The steps that `keep_every` kept. They stay whatever that key later becomes.
     milestones: list[int] = dataclasses.field(default_factory=list)
     # For a task without a metric: the `step`, `loss` and `unigram_loss` of the lowest held-out
-    # loss, and the latest checkpoint that is known to be about as good.
+    # loss, with the `training_gap` then, and the latest checkpoint known to be about as good.
     lowest: dict[str, Any] | None = None
     good_step: int | None = None
     second_warmup: SecondWarmup | None = None

@@ -118,8 +118,20 @@ def test_the_whole_file_shows_its_unit():
     either, utf_16 = asked("🚣" * 8 + "Tom saw Tom", 16), asked("🚣Tom", 2)
     assert with_true_starts([either])[0].answers[0].start == 16
     assert with_true_starts([either, utf_16])[0].answers[0].start == 8
-    task = task_for("squad:v1", None)
-    assert task.digest([either, utf_16]) == task.digest([asked(either.context, 8), utf_16])
+
+
+def test_a_repaired_start_leaves_the_digest_of_a_stored_run():
+    assert (
+        task_for("squad:v1", None).digest([asked("🚣" * 6 + "Tom saw Tom", 12)])
+        == "a4a0616e9070816a"
+    )
+
+
+def test_a_spreadsheet_needs_a_start_only_where_the_answer_is_there_twice(tmp_path):
+    rows = "question,context,answer,answer_start\nWho?,Al met Tom,Tom,\nWho?,Al met Al,Al,7\n"
+    (tmp_path / "a.csv").write_text(rows)
+    found = with_true_starts(read_questions(str(tmp_path / "a.csv"), "train", "utf-8"))
+    assert [x.answers for x in found] == [(Answer("Tom", 7),), (Answer("Al", 7),)]
 
 
 def test_a_start_between_two_occurrences_is_refused():

@@ -42,6 +42,7 @@ def corpus(tmp_path):
         "kind,words\nimage,a cat\ntext,a dog\nsound,a bark\n",
         ",kind\n0,text\n1,image\n",
         "kind\nimage\ntext\nsound\n",
+        "words\nhello\nwrite, text, or ring\nlate, cold, and wet\n",
         "n;words\n1;write, text, or ring\n2;late, cold, and wet\n",
         'n,kind,words\n1,mail,"first\nsecond,text\nthird,fourth"\n',
     ],
@@ -118,6 +119,20 @@ def test_commas_and_line_breaks_stay_in_their_cell(texts, name, content, column)
 def test_whole_tsv_rows_are_not_joined_by_stray_quotes(texts, caplog):
     assert texts("a.tsv", 'text\tn\n"wind\t1\nrain"\t2\n') == ['"wind', 'rain"']
     assert "keep their quotation marks" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [("", []), ("\t", []), ("2\tcold\twet", ["cold\twet"]), ("2\tcold\t", ["cold\t"])],
+)
+def test_a_quotation_over_several_rows_does_not_join_them(texts, between, expected):
+    content = f'n\ttext\n1\t"wind\n{between}\n3\train"\n'
+    assert texts("a.tsv", content) == ['"wind', *expected, 'rain"']
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_columns_name_may_have_a_line_break(texts, delimiter):
+    assert texts("a.csv", '"ticket\nnumber",text\n1,wet\n'.replace(",", delimiter)) == ["wet"]
 
 
 def test_an_empty_cell_in_one_column_is_a_row(texts):

@@ -18,11 +18,11 @@ def scores(loss, masked_tokens=5000):
     return {"loss": loss, "unigram_loss": 7.0, "masked_tokens": masked_tokens}
 
 
-def watched(losses, lowest=4.0):
+def watched(losses, lowest=4.0, gap=0.0):
     at = Progress(step=1000)
     watch = CollapseWatch(at)
     watch.note_scores(scores(lowest))
-    for loss in losses:
+    for loss in [lowest + gap, *losses]:
         at.step += 1
         watch.note_loss(loss)
         if at.step % 10 == 0:
@@ -49,8 +49,16 @@ def test_only_a_lasting_loss_of_what_was_learnt_is_a_collapse(
 
 
 def test_a_checkpoint_is_good_once_training_has_gone_on_well_from_it():
-    _, at = watched([4.1] * 30 + [6.8] * 30)
+    _, at = watched([4.1] * 29 + [6.8] * 30)
     assert (at.good_step, at.kept_steps) == (1020, {1000, 1020})
+
+
+def test_a_training_loss_that_was_always_higher_is_healthy():
+    """As it is by 0.69 with next-sentence prediction."""
+    watch, at = watched([6.7] * 100, lowest=6.2, gap=0.69)
+    assert not watch.evidence(scores(6.7), is_last=False) and at.good_step == 1100
+    watch, at = watched([7.7] * 100, lowest=6.2, gap=0.69)
+    assert watch.evidence(scores(7.0), is_last=False) and at.good_step == 1000
 
 
 @pytest.fixture(scope="module")
