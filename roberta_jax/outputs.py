@@ -8,31 +8,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, in_bucket, remove_drafts, write_whole
 
-# While this file is in a folder, the files of `writing_together` there are the command's own.
+# Lists the files that a command is writing in this folder, or was when it was killed.
 UNFINISHED_FILE = ".roberta_jax-unfinished"
 
 
 def refuse_to_replace(folder: Path, names: Iterable[str], flag: str) -> None:
     """`flag` is the one that named the folder."""
-    if is_unfinished(folder):
-        return
+    left_over = unfinished_files(folder)
     for name in names:
-        if (folder / name).exists():
+        if name not in left_over and (folder / name).exists():
             raise InputError(
                 f"{folder} already holds {name}, which this command would replace. Choose another "
                 f"{flag}, or move that away."
             )
 
 
-def is_unfinished(folder: Path) -> bool:
-    return (folder / UNFINISHED_FILE).exists()
+def unfinished_files(folder: Path) -> list[str]:
+    marker = folder / UNFINISHED_FILE
+    return marker.read_text().splitlines() if marker.exists() else []
 
 
 @contextlib.contextmanager
-def writing_together(folder: Path) -> Iterator[None]:
+def writing_together(folder: Path, names: Iterable[str]) -> Iterator[None]:
     """If the process is killed among these writes, its next try may replace what it left."""
     remove_drafts(folder)
-    write_whole(folder / UNFINISHED_FILE, "")
+    write_whole(folder / UNFINISHED_FILE, "\n".join(names))
     yield
     (folder / UNFINISHED_FILE).unlink()
 

@@ -63,13 +63,17 @@ def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> Prepare
 def _begin(folder: Path, tokenizer: Tokenizer) -> None:
     """The tokenizer comes first and the shards next, so later files without them are not ours."""
     has_tokenizer = (folder / TOKENIZER_FILE).exists()
+    first_files, last_files = (
+        ["tokenizer_config.json", "shards"],
+        [*_LAST_FILES, "shards/00000.json"],
+    )
     if not has_tokenizer:
-        refuse_to_replace(folder, ["tokenizer_config.json", "shards"], "--out")
+        refuse_to_replace(folder, first_files, "--out")
     elif read_tokenizer(folder).fingerprint != tokenizer.fingerprint:
         raise InputError(f"{folder} holds a different tokenizer. Choose another folder.")
     if not shard_path(folder, 0).with_suffix(".tokens").exists():
-        refuse_to_replace(folder, [*_LAST_FILES, "shards/00000.json"], "--out")
-    with writing_together(folder):
+        refuse_to_replace(folder, last_files, "--out")
+    with writing_together(folder, [*first_files, *last_files]):
         remove_drafts(folder / "shards")
         if not has_tokenizer:
             tokenizer.save(folder)

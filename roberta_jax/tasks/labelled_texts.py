@@ -96,7 +96,10 @@ class LabelledTexts(Supervised[Labelled]):
             records = _numeric_records(records, self.label_column, self.id_column)
         rows = [(x, self._example(x, number, part)) for number, x in enumerate(records)]
         examples = without_unlabelled(rows, lambda example: example.label)
-        examples = _measurements(examples) if self.regression else self._in_one_spelling(examples)
+        if not self.regression:
+            examples = self._in_one_spelling(examples)
+        elif not self.has_begun:
+            examples = _measurements(examples)
         if odd := next((x for x in examples if len(x.texts) != len(examples[0].texts)), None):
             raise InputError(f"{odd.where}: either every row has a text_pair, or none has.")
         if examples and not any(text.strip() for x in examples for text in x.texts):

@@ -108,7 +108,7 @@ class Squad(Supervised[Question]):
         return Head("span", answerability=self._may_abstain)
 
     def training_units(self, examples: Sequence[Question], augmenting: bool) -> list[Question]:
-        questions = with_true_starts(examples)
+        questions = with_true_starts(examples, self.has_begun)
         self.check_scorable(questions)
         return self._windowing.training_units(questions, leave_room=augmenting)
 

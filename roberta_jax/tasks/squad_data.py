@@ -119,11 +119,14 @@ def _claims(questions: Sequence[Question]) -> dict[int, Claim]:
     }
 
 
-def with_true_starts(questions: Sequence[Question]) -> list[Question]:
+def with_true_starts(questions: Sequence[Question], has_begun: bool = False) -> list[Question]:
     """Keep each question's first answer, stripped, at the place where the context has it."""
     located, repaired, claims = list(questions), [], _claims(questions)
     for (at, claim), exact in zip(claims.items(), exact_starts([*claims.values()]), strict=True):
-        if (start := claim.only_likely_place() if exact is None else exact) is None:
+        start = claim.only_likely_place() if exact is None else exact
+        if start is None and has_begun:  # Release 0.1.0 was content with the nearest.
+            start = next(iter(claim.places()), None)
+        if start is None:
             raise InputError(
                 f"{questions[at].where}: the answer {claim.text!r:.60} is not at answer_start "
                 f"{claim.start}, and the context has it {len(claim.places())} times. Correct the "

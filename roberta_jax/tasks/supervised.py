@@ -35,6 +35,8 @@ class Supervised(abc.ABC, Generic[Example]):
     head: Head = Head("mlm")  # Set by `fitted_to` or `with_head`.
     # The `data.*` keys that came with a stored model, rather than from the user just now.
     inherited_keys: frozenset[str] = frozenset()
+    # A run's data passed the checks of the release that began it, and its digest keeps it the same.
+    has_begun: bool = False
 
     # A value of the right type for each of a training sequence's fields.
     fields: ClassVar[Mapping[str, float]]

@@ -30,6 +30,8 @@ class Reading:
     text_columns: tuple[str, ...] = ("text",)
     documents: str = "blank-line"
     join_lines: bool = False
+    # Release 0.1.0 knew a format only by its extension.
+    by_extension: bool = False
 
     def __post_init__(self) -> None:
         if self.documents not in DOCUMENT_RULES:
@@ -43,9 +45,9 @@ def file_lines(path: PathLike, reading: Reading) -> Iterator[str]:
     if file_type(path) in TABLE_TYPES:
         return record_lines(read_table(path, columns, reading.encoding), name, reading)
     first, lines = first_filled(read_lines(path, reading.encoding))
-    if JSON_START.match(first):
+    if JSON_START.match(first) and not reading.by_extension:
         return record_lines(read_json_lines(lines, name, columns), name, reading)
-    if DOC_TAG.fullmatch(first):
+    if DOC_TAG.fullmatch(first) and not reading.by_extension:
         return record_lines(read_articles(lines, name), name, reading)
     return _divide([lines], reading, blank_line_ends=reading.documents == "blank-line")
 

@@ -1,7 +1,9 @@
 """From `--data` and the `data.*` keys to corpora."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ml_collections import ConfigDict
 
@@ -79,6 +81,17 @@ def adopt_reading(sources: Sequence[Source], data: ConfigDict, overrides: Overri
 
 def text_digest(source: Source) -> str:
     return source.survey.digest if isinstance(source, RawText) else source.manifest.text
+
+
+def as_trained_on(source: Source, digests: Collection[str]) -> Source:
+    """The source, read in the way that gives one of a stored model's digests, if any does."""
+    if digests and isinstance(source, RawText):
+        earlier = RawText(source.sources, dataclasses.replace(source.reading, by_extension=True))
+        for text in (source, earlier):
+            with contextlib.suppress(InputError):
+                if text.survey.digest in digests:
+                    return text
+    return source
 
 
 def prepared_name(text: RawText, tokenizer: Tokenizer) -> str:

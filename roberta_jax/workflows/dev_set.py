@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder
+from roberta_jax.model.spec import Head
 from roberta_jax.outputs import refuse_to_replace
 from roberta_jax.storage import Path, write_whole
 from roberta_jax.tasks.dev_split import choose_dev
+from roberta_jax.tasks.labelled_texts import LabelledTexts
 from roberta_jax.tasks.prediction import Prediction
 from roberta_jax.tasks.supervised import Supervised, json_lines
 from roberta_jax.workflows.task_catalogue import read_examples
@@ -20,10 +22,16 @@ DEV_FILE = "dev.jsonl"
 SPLIT_SEED = 0
 
 
-def read_dev(task: Supervised, data: str, dev: str | None, encoding: str) -> list | None:
+def read_dev(
+    task: Supervised, data: str, dev: str | None, encoding: str, train: Sequence[Any] = ()
+) -> list | None:
     """The user's or the data set's own, if there is one."""
     if not (dev or task.has_splits(data)):
         return None
+    if isinstance(task, LabelledTexts) and not (task.regression or task.has_begun):
+        # As a resume reads it: a file's class names give way to the training data's numbers.
+        classes = tuple({example.label for example in train} - {None})
+        task = dataclasses.replace(task, head=Head("classification", classes))
     # Another run's dev.jsonl has its ids under the standard name.
     lenient = dataclasses.replace(task, inherited_keys=frozenset({"id_column"}))
     return read_examples(lenient, dev or data, "dev", encoding)

@@ -44,7 +44,12 @@ def evaluate_mlm(
         # That run kept its sources apart, so it is apart that they can be recognised.
         sources = [x for name in data for x in corpora.open_sources([name], config.data, encoding)]
     corpora.adopt_reading(sources, config.data, overrides)
-    digests = on_leader("reading the data", lambda: list(map(corpora.text_digest, sources)))
+
+    def read_data() -> list[str]:
+        sources[:] = [corpora.as_trained_on(source, model.trained_on) for source in sources]
+        return list(map(corpora.text_digest, sources))
+
+    digests = on_leader("reading the data", read_data)
     is_training_text = any(digest in model.trained_on for digest in digests)
     if is_training_text and split != "validation":
         outcome = "so this score flatters it" if split else "so only its held-out part is scored"

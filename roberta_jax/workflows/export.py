@@ -7,7 +7,7 @@ from typing import Any
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.errors import InputError
-from roberta_jax.outputs import UNFINISHED_FILE, is_unfinished, writing_together
+from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_together
 from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
 from roberta_jax.workflows.inference_settings import required_head
 from roberta_jax.workflows.model_card import model_card
@@ -27,7 +27,7 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
     head = required_head(stored)
     card = model_card(stored, head)
     try:
-        with writing_together(folder):
+        with writing_together(folder, _FILES):
             _clear(folder)  # A killed export's config must not describe these weights.
             write_huggingface(stored, head, folder)
             write_whole(folder / CARD_FILE, card)
@@ -51,7 +51,7 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
 
 def _is_free(folder: Path) -> bool:
     """Empty, but for what a killed export left."""
-    own = (*_FILES, UNFINISHED_FILE) if is_unfinished(folder) else ()
+    own = (*unfinished_files(folder), UNFINISHED_FILE)
     return all(path.name in own or is_draft(path) for path in folder.iterdir())
 
 

@@ -68,9 +68,9 @@ def finetune(
     task = make_task(settings, start.tokenizer)
     if started:
         apply_overrides(settings, kept_settings(settings.task, chosen, started.config))
-        task = dataclasses.replace(task, head=started.head)  # So its labels are read as they were.
+        task = dataclasses.replace(task, head=started.head, has_begun=True)
     given = read_examples(task, data, "train", encoding)
-    if dev_examples := read_dev(task, data, dev, encoding):
+    if dev_examples := read_dev(task, data, dev, encoding, given):
         only_keys(chosen, chosen.keys() - {"data.dev_share"}, "a run that has a dev set")
         train, split = given, {}
     else:

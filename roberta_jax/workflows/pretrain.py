@@ -70,11 +70,17 @@ def pretrain(
     check_fit(settings, architecture)
     weights = corpora.mixing_weights(settings.data, len(names))
     own_tokenizer = {f"tokenizer.{key}": value for key, value in settings.tokenizer.items()}
+
+    def read_data() -> list[str]:
+        if started := run.started_run():
+            sources[:] = [corpora.as_trained_on(x, started.identity["data"]) for x in sources]
+        return list(map(corpora.text_digest, sources))
+
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **{f"model.{key}": getattr(architecture, key) for key in SIZE_KEYS},
         **init_identity,
         **({"tokenizer": given.fingerprint} if given else own_tokenizer),
-        "data": on_leader("reading the data", lambda: list(map(corpora.text_digest, sources))),
+        "data": on_leader("reading the data", read_data),
         "data.weights": weights,
     }
     with claimed(run, identity, settings):

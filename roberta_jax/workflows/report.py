@@ -43,10 +43,10 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report") -> dic
         curves_name, scores_name = _picture_names(task, metric)
         pictures[curves_name] = plot_curves(curves, task, metric)
         pictures[scores_name] = plot_scores(chosen, task, metric)
-    folder = as_path(out)
+    folder, names = as_path(out), [PAGE_FILE, TABLE_FILE, *pictures]
     if not _holds_untouched_report(folder):
-        refuse_to_replace(folder, [PAGE_FILE, TABLE_FILE, *pictures], "--out")
-    with writing_together(folder):
+        refuse_to_replace(folder, names, "--out")
+    with writing_together(folder, names):
         for name, picture in pictures.items():
             write_whole(folder / name, picture)
         write_json(folder / TABLE_FILE, {"settings": rows})

@@ -10,7 +10,6 @@ from ml_collections import ConfigDict
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, is_run_folder
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
-from roberta_jax.model.spec import Head
 from roberta_jax.storage import Path, PathLike, read_json
 from roberta_jax.workflows import corpora
 from roberta_jax.workflows.dev_set import read_dev
@@ -36,7 +35,7 @@ def check_unchanged(runs: Sequence[RunInputs], encoding: str) -> None:
         config = stored_config(record)
         reading = repr([config.task, record.head, run.data, run.dev, _reading_keys(config)])
         if reading not in known:
-            known[reading] = list(_digests(config, record.head, run, encoding))
+            known[reading] = list(_digests(config, record, run, encoding))
         model = models(str(run.init)).items() if run.init else ()
         then = _recorded(run.folder, record)
         for source, key, now in [*known[reading], *((run.init, *entry) for entry in model)]:
@@ -47,8 +46,11 @@ def check_unchanged(runs: Sequence[RunInputs], encoding: str) -> None:
                 )
 
 
-def text_digests(name: str, config: ConfigDict, encoding: str) -> list[str]:
-    return [*map(corpora.text_digest, corpora.open_sources([name], config.data, encoding))]
+def text_digests(
+    name: str, config: ConfigDict, encoding: str, known: Sequence[str] = ()
+) -> list[str]:
+    sources = corpora.open_sources([name], config.data, encoding)
+    return [corpora.text_digest(corpora.as_trained_on(source, known)) for source in sources]
 
 
 def _recorded(folder: Path, record: RunRecord) -> dict[str, Any]:
@@ -63,16 +65,20 @@ def _reading_keys(config: ConfigDict) -> dict[str, Any]:
 
 
 def _digests(
-    config: ConfigDict, head: Head, run: RunInputs, encoding: str
+    config: ConfigDict, record: RunRecord, run: RunInputs, encoding: str
 ) -> Iterator[tuple[str, str, Any]]:
     """Each source, its key in a run's identity and its digest now. TFDS's data cannot be edited."""
     dev_source = run.dev or run.data
     if config.task == "mlm":
         for key, source in (("data", run.data), ("dev", run.dev)):
             if source and not is_tfds(source):
-                yield source, key, text_digests(source, config, encoding)
+                yield (
+                    source,
+                    key,
+                    text_digests(source, config, encoding, record.identity.get(key, ())),
+                )
         return
-    task = dataclasses.replace(task_without_model(config), head=head)  # As a resume reads labels.
+    task = dataclasses.replace(task_without_model(config), head=record.head, has_begun=True)
     if not is_tfds(run.data):
         yield run.data, "data", [task.digest(read_examples(task, run.data, "train", encoding))]
     if not is_tfds(dev_source) and (dev := read_dev(task, run.data, run.dev, encoding)):

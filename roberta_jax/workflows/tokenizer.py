@@ -30,6 +30,6 @@ def train_tokenizer(
     raw.check_apart_from(folder, ["tokenizer.json"])
     lines = raw.lines()
     tokenizer = tokenizer_training.train_tokenizer(lines, kind, vocab_size, seed, sample_characters)
-    with writing_together(folder):
+    with writing_together(folder, ["tokenizer.json", "tokenizer_config.json"]):
         tokenizer.save(folder)
     return {"out": str(folder), "kind": kind, "vocab_size": tokenizer.vocab_size}

@@ -12,7 +12,7 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
-from roberta_jax.outputs import check_apart
+from roberta_jax.outputs import check_apart, refuse_to_replace, writing_together
 from roberta_jax.storage import as_path
 from roberta_jax.workflows.predictions_file import check_predictions_path
 from tests import support
@@ -200,3 +200,14 @@ def test_no_worker_outlives_a_killed_preparation(text_file, tokenizer_folder, tm
 
     support.wait_until(lambda: all(map(has_ended, os.listdir(workers))))
     assert roberta_jax.prepare(text_file, tokenizer_folder, tmp_path / "out")["documents"] == 150
+
+
+def test_a_killed_command_frees_only_its_own_files(tmp_path):
+    folder = as_path(tmp_path)
+    (tmp_path / "tokenizer.json").write_text("mine")
+    with pytest.raises(KeyboardInterrupt), writing_together(folder, ["report.md"]):
+        (tmp_path / "report.md").write_text("half")
+        raise KeyboardInterrupt
+    refuse_to_replace(folder, ["report.md"], "--out")
+    with pytest.raises(InputError, match="already holds tokenizer.json"):
+        refuse_to_replace(folder, ["tokenizer.json"], "--out")
