@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 from roberta_jax.checkpoints.read_errors import exists, reaching, reading_checkpoint
 from roberta_jax.errors import RunError
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.storage import Path, read_ahead, read_json
+from roberta_jax.storage import Path, read_ahead, read_json, write_json
 
 # In a bucket an unfinished checkpoint already has its final name, and lacks only this file.
 COMMIT_FILE = "commit_success.txt"
@@ -36,6 +36,9 @@ class CheckpointStore:
     def read_progress(self, step: int) -> dict[str, Any]:
         with reading_checkpoint(self.path(step)):
             return read_json(self.path(step) / "progress" / "metadata")
+
+    def replace_progress(self, step: int, progress: dict[str, Any]) -> None:
+        write_json(self.path(step) / "progress" / "metadata", progress)
 
     def read_parameters(self, step: int, shapes: Parameters) -> Parameters:
         """Read NumPy arrays, whatever devices wrote them."""

@@ -59,7 +59,10 @@ class RunRecord:
 
 def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """Settings of version 1, with the values by which it went where it had no key."""
-    implied = {"classify": {"train.best_margin": 0.0}, "race": {"model.shared_dropout": False}}
+    implied: dict[str, dict[str, Any]] = {
+        "classify": {"train.best_margin": 0.0},
+        "race": {"model.shared_dropout": False},
+    }
     return {**implied.get(config["task"], {}), **config}
 
 
@@ -148,7 +151,7 @@ class RunFolder:
 
     def _refuse_retraining(self, keys: Mapping[str, list[Any]]) -> None:
         for key, (old, new) in keys.items():
-            if key.startswith("optimizer.") or key.endswith("dropout"):
+            if key.startswith("optimizer.") or key.endswith(("dropout", "best_margin")):
                 raise InputError(
                     f"{self.path} is finished, and was trained with {key}={old}. To train with "
                     f"{new}, use another --workdir."

@@ -23,6 +23,7 @@ from roberta_jax.tasks.class_scores import (
     score_classes,
     score_numbers,
 )
+from roberta_jax.tasks.close_scores import classes_as_good, numbers_as_good
 from roberta_jax.tasks.labelled_texts import STANDARD_COLUMNS, Labelled, LabelledTexts
 from roberta_jax.tasks.labels import class_weights, collect_labels, same_name
 from roberta_jax.tasks.packing import Encoded
@@ -205,17 +206,11 @@ class Classify(LabelledTexts):
         loss = statistics.fmean(prediction["_loss"] for prediction in predictions)
         return score_classes(gold, predicted, self._positive_class(gold)) | by_part | {"loss": loss}
 
-    def is_as_good(self, scores: Mapping[str, Any], highest: float, margin: float) -> bool:
-        """On a small dev set an early lead is mostly luck, and the later model is the better."""
-        errors = (self._standard_error(value, scores) for value in (highest, scores[self.metric]))
-        return margin > 0 and highest - scores[self.metric] <= margin * math.hypot(*errors)
-
-    def _standard_error(self, value: float, scores: Mapping[str, Any]) -> float:
-        if self.regression:
-            return (1 - value**2) / math.sqrt(scores["examples"])
-        # Macro F1 weighs the classes alike, so the rare ones set its noise.
-        sizes = [row["examples"] for row in scores["per_class"].values() if row["examples"]]
-        return math.sqrt(value * (1 - value) / (len(sizes) * statistics.harmonic_mean(sizes)))
+    def is_as_good(
+        self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float
+    ) -> bool:
+        compare = numbers_as_good if self.regression else classes_as_good
+        return margin > 0 and compare(scores, highest, margin)
 
     def shortcoming(
         self, examples: Sequence[Labelled], predictions: Sequence[Prediction]

@@ -113,6 +113,8 @@ def score_examples(
         for prediction, example in zip(runner(parameters, examples, counts), examples, strict=True)
     ]
     scores = task.score(examples, predictions) if task.is_labelled(examples) else {}
+    if scores and (shortcoming := task.shortcoming(examples, predictions)):
+        scores["warning"] = shortcoming
     return {"examples": counts["examples"], **scores, "truncated": counts["truncated"]}, predictions
 
 

@@ -152,8 +152,10 @@ class Supervised(abc.ABC, Generic[Example]):
         """What is kept of a prediction while all are held for `score`."""
         return prediction
 
-    def is_as_good(self, scores: Mapping[str, Any], highest: float, margin: float) -> bool:
-        """Whether `scores` are within `margin` standard errors of the highest `metric` so far."""
+    def is_as_good(
+        self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float
+    ) -> bool:
+        """Whether `scores` are within `margin` standard errors of those with the highest metric."""
         return False
 
     def shortcoming(

@@ -12,7 +12,7 @@ import jax
 from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.errors import Preempted, RunError
 from roberta_jax.progress import Report, progress
-from roberta_jax.training.cluster import is_leader, waiting_for
+from roberta_jax.training.cluster import is_leader, on_leader, waiting_for
 from roberta_jax.training.collapse import CollapseWatch
 from roberta_jax.training.logs import open_log
 from roberta_jax.training.profiler import Profiler
@@ -52,8 +52,8 @@ class Intervals:
 class BestCheckpoint:
     """For a task with a metric. A new highest score always makes a checkpoint the best."""
 
-    # Given a later checkpoint's scores and the highest so far, whether it takes over anyway.
-    is_as_good: Callable[[dict[str, Any], float], bool]
+    # Given a later checkpoint's scores and those with the highest metric, whether it wins.
+    is_as_good: Callable[[dict[str, Any], dict[str, Any]], bool]
     on_change: Callable[[], None]  # Called on process 0.
 
 
@@ -95,6 +95,7 @@ class Loop:
                 self._run_steps(state, stack.enter_context(batches), report)
             elif not at.evaluation or at.evaluation["step"] != steps:
                 self._evaluate(state)
+                self._amend_checkpoint()
             self._saver.finish()
             if was_interrupted():  # Too late for this run, but a sweep or a program should stop.
                 self._stop(Signal.INTERRUPT)
@@ -193,11 +194,13 @@ class Loop:
 
     def _choose_best(self, scores: dict[str, Any], metric: str) -> None:
         at, best = self._at, self._best
-        highest = at.highest_score
-        if highest is None:
-            highest = (at.best_evaluation or {}).get(f"eval_{metric}", -math.inf)
-        at.highest_score = max(highest, scores[metric])
-        if scores[metric] > highest or (best and best.is_as_good(scores, highest)):
+        # Format version 1 kept no scores but the best checkpoint's, which were the highest.
+        earlier = {key.removeprefix("eval_"): x for key, x in (at.best_evaluation or {}).items()}
+        highest = at.highest_scores or earlier
+        is_highest = scores[metric] > highest.get(metric, -math.inf)
+        leading = scores if is_highest else highest
+        at.highest_scores = {name: x for name, x in leading.items() if isinstance(x, float)}
+        if is_highest or (best and best.is_as_good(scores, highest)):
             at.best_step, at.best_evaluation = at.step, at.evaluation
             if best and is_leader():
                 best.on_change()
@@ -210,6 +213,13 @@ class Loop:
         self._signals.restart_clock()
         if self._watch:
             self._watch.note_save()
+
+    def _amend_checkpoint(self) -> None:
+        """The run was cut short at a saved step, which has now been scored."""
+        if self._log:
+            self._log.flush()
+        store, at = self._run.checkpoints, self._at
+        on_leader("noting the scores", lambda: store.replace_progress(at.step, vars(at)))
 
     def _check_finite(self, state: State) -> None:
         with waiting_for(f"step {self._at.step}"):

@@ -41,8 +41,8 @@ class Progress:
     evaluation: dict[str, Any] | None = None
     best_evaluation: dict[str, Any] | None = None
     best_step: int | None = None
-    # The best checkpoint's score may be a little lower.
-    highest_score: float | None = None
+    # Of the evaluation with the highest metric; the best checkpoint's may be a little lower.
+    highest_scores: dict[str, float] | None = None
     # The steps that `keep_every` kept. They stay whatever that key later becomes.
     milestones: list[int] = dataclasses.field(default_factory=list)
     # For a task without a metric: the `step`, `loss` and `unigram_loss` of the lowest held-out

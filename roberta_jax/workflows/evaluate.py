@@ -74,8 +74,8 @@ def evaluate(
         on_every_host("reading the model", lambda: stored.parameters)
     )
     scores, predicted = score_examples(supervised, runner, parameters, examples)
-    if supervised.is_labelled(examples) and (flaw := supervised.shortcoming(examples, predicted)):
-        logger.warning(flaw)
+    if "warning" in scores:
+        logger.warning(scores["warning"])
     if predictions and is_leader():
         write_whole(as_path(predictions), supervised.predictions_file(examples, predicted))
     return scores

@@ -11,18 +11,16 @@ from roberta_jax.checkpoints.run_folder import RunRecord
 from roberta_jax.errors import InputError
 from roberta_jax.storage import PathLike, as_name
 from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
-from roberta_jax.tasks.prediction import Prediction
 from roberta_jax.text.augmentation import Augmentation
 from roberta_jax.training.cluster import on_leader
 from roberta_jax.training.loop import BestCheckpoint
 from roberta_jax.workflows import training_run
 from roberta_jax.workflows.dev_set import SPLIT_SEED, DevFiles, read_dev, split_off_dev
-from roberta_jax.workflows.recipe import kept_settings, settle_recipe
+from roberta_jax.workflows.recipe import keep_recipe, settle_recipe
 from roberta_jax.workflows.runtime import make_runtime
 from roberta_jax.workflows.settings import (
     ConfigSource,
     Overrides,
-    apply_overrides,
     flatten,
     only_keys,
     resolve_choices,
@@ -67,7 +65,7 @@ def finetune(
     _fit_default_length(settings, start.architecture.max_length)
     task = make_task(settings, start.tokenizer)
     if started:
-        apply_overrides(settings, kept_settings(settings.task, chosen, started.config))
+        keep_recipe(settings, chosen, started.config)
         task = dataclasses.replace(task, head=started.head, has_begun=True)
     given = read_examples(task, data, "train", encoding)
     if dev_examples := read_dev(task, data, dev, encoding, given):
@@ -95,12 +93,6 @@ def finetune(
     runner = runtime.prediction_runner(scored, settings.data.pack)
     margin = settings.train.get("best_margin", 0.0)
     finetuning = Finetuning(training_set, layouts, dev_examples, runner, runtime.devices)
-    best_predictions: list[Prediction] = []
-
-    def keep_predictions() -> None:
-        best_predictions[:] = finetuning.latest_predictions
-        dev_files.write(best_predictions)
-
     identity = _identity(settings) | {
         **init_identity,
         "tokenizer": start.tokenizer.fingerprint,
@@ -120,15 +112,18 @@ def finetune(
         batch_size=training_set.batch_size,
         longest_row=training_set.extent.longest,
         start=start,
-        best=BestCheckpoint(functools.partial(task.is_as_good, margin=margin), keep_predictions),
+        best=BestCheckpoint(
+            functools.partial(task.is_as_good, margin=margin),
+            lambda: dev_files.write(finetuning.latest_predictions),
+        ),
     )
     with claimed(run, identity, settings):
-        end = training_run.train(run, job)
-    if best_predictions and (shortcoming := task.shortcoming(dev_examples, best_predictions)):
-        logger.warning(shortcoming)
+        best = training_run.train(run, job).best_evaluation or {}
     rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
-    logger.info(f"Kept step {end.best_step:,}: {rule} the highest dev {task.metric}.")
-    return {"workdir": str(run.path), **(end.best_evaluation or {})}
+    logger.info(f"Kept step {best['step']:,}: {rule} the highest dev {task.metric}.")
+    if "eval_warning" in best:
+        logger.warning(best["eval_warning"])
+    return {"workdir": str(run.path), **best}
 
 
 def check_finetuning(settings: ConfigDict) -> None:

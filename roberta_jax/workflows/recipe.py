@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from roberta_jax.model.spec import Architecture
-from roberta_jax.workflows.settings import LENGTH_KEYS, Overrides
+from roberta_jax.workflows.settings import LENGTH_KEYS, Overrides, apply_overrides
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +20,18 @@ _KEPT_KEYS = {
 
 def kept_settings(task: str, chosen: Overrides, begun_with: Mapping[str, Any]) -> dict[str, Any]:
     """What a run that has begun goes on with, whatever the defaults have become."""
-    given = {key for key, value in chosen.items() if value is not None}
+    given = {key for key, value in chosen.items() if value not in (None, "None")}
     if given & set(LENGTH_KEYS):
         given.update(LENGTH_KEYS)
     kept = _KEPT_KEYS.get(task, ())
     return {key: x for key, x in begun_with.items() if key in kept and key not in given}
+
+
+def keep_recipe(settings: ConfigDict, chosen: Overrides, begun_with: Mapping[str, Any]) -> None:
+    kept = kept_settings(settings.task, chosen, begun_with)
+    if differing := [f"{key}={x}" for key, x in kept.items() if x != settings[key]]:
+        logger.info(f"The run keeps its {', '.join(differing)}. A flag can change that.")
+    apply_overrides(settings, kept)
 
 
 def settle_recipe(settings: ConfigDict, architecture: Architecture, examples: int) -> None:
@@ -46,8 +53,9 @@ def settle_recipe(settings: ConfigDict, architecture: Architecture, examples: in
 
 
 def epochs_for(updates_per_epoch: float) -> float:
-    """A new head needs a hundred updates or so, however few the examples are."""
-    return float(np.clip(round(25 / updates_per_epoch ** (1 / 3)), 3, 20))
+    """Fewer examples need more passes, and a new head about a hundred updates."""
+    epochs = max(25 / updates_per_epoch ** (1 / 3), 100 / updates_per_epoch)
+    return float(np.clip(round(epochs), 3, 50))
 
 
 def rate_for(architecture: Architecture, updates: float) -> float:

@@ -45,6 +45,9 @@ from roberta_jax.workflows.sweep_spec import PlannedRun, Spec, planned_runs
 
 logger = logging.getLogger(__name__)
 
+# Of `classify`, in sweeps that were begun with format version 1.
+_VERSION_1_RECIPE = {"optimizer.learning_rate": 2e-5, "train.steps": None, "train.epochs": 5.0}
+
 
 def sweep(
     spec: Spec,
@@ -104,15 +107,14 @@ def sweep(
 
 
 def _keep_settings(jobs: Sequence["_Job"]) -> None:
-    """A stage's runs can be compared only if all take the defaults with which it began."""
+    """Runs can be compared only if all take the defaults with which the first of them began."""
     plans = on_leader("reading the sweep", lambda: [job.stored_plan() for job in jobs])
+    older = {plan["task"] for plan in plans if plan and with_later_keys(plan) != plan}
     for job in jobs:
-        for other, plan in zip(jobs, plans, strict=True):
-            is_alike = other.run.stage is job.run.stage and other.chosen.keys() == job.chosen.keys()
-            if plan and is_alike:
-                job.overrides |= kept_settings(job.config.task, job.chosen, plan)
-                job.config = resolve_config(job.run.stage.config, job.overrides)
-                break
+        if (task := job.config.task) in older:
+            defaults = with_later_keys({"task": task} | _VERSION_1_RECIPE)
+            job.overrides |= kept_settings(task, job.chosen, defaults)
+            job.config = resolve_config(job.run.stage.config, job.overrides)
 
 
 def _check_inputs(jobs: Sequence["_Job"], encoding: str) -> None:
@@ -200,7 +202,8 @@ class _Job:
         if self.config.task == "mlm":
             sources = corpora.open_sources([self.data], self.config.data, self.encoding)
             corpora.check_apart_from_run(sources, self.folder)
-        old, new = self.stored_plan(), self._note["plan"]
+        new = self._note["plan"]
+        old = with_later_keys(self.stored_plan() or new)
         if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
             raise InputError(
                 f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
@@ -211,7 +214,7 @@ class _Job:
         if not (note := self.folder / SWEEP_FILE).exists():
             return {}
         with interpreting(note):
-            plan = with_later_keys(read_json(note)["plan"])
+            plan = dict(read_json(note)["plan"])
         return plan if is_run_folder(self.folder) else {}
 
     def train(self) -> None:
@@ -245,4 +248,5 @@ class _Job:
         return evaluate(self.folder, data, split=split, overrides=overrides, encoding=self.encoding)
 
     def _write_note(self, outcome: dict[str, Any]) -> None:
-        write_json(self.folder / SWEEP_FILE, self._note | outcome)
+        note = self._note | outcome
+        write_json(self.folder / SWEEP_FILE, note | {"plan": self.stored_plan() or note["plan"]})

@@ -162,7 +162,10 @@ def test_spellings_that_look_alike_are_one_class(tmp_path, plain, other):
     assert labels == [plain, plain, "z"] and classes == (plain, "z")
     task = task_for("classify", None).with_head(Head("classification", (other, "z")), "model")
     examples = task.read(save(tmp_path / "b.csv", [plain, "z"]), "dev", "utf-8")
-    assert task.score(examples, [{"label": other}, {"label": "z"}])["accuracy"] == 1
+    assert (
+        task.score(examples, [{"label": label, "_loss": 0} for label in (other, "z")])["accuracy"]
+        == 1
+    )
 
 
 def test_a_stored_model_keeps_its_classes_however_they_read_now(tmp_path):
@@ -170,7 +173,7 @@ def test_a_stored_model_keeps_its_classes_however_they_read_now(tmp_path):
     source = save(tmp_path / "a.csv", classes)
     assert read(source, classes=classes) == (list(classes), classes)
     task = task_for("classify", None).with_head(Head("classification", classes), "model")
-    predictions = [{"label": label} for label in classes]
+    predictions = [{"label": label, "_loss": 0} for label in classes]
     assert task.score(task.read(source, "dev", "utf-8"), predictions)["accuracy"] == 1
     source = save(tmp_path / "a.parquet", [-1, 0, 1], ["warm", "cold"])
     assert read(source, classes=("-1", "0", "1"))[0] == ["-1", "0", "1"]

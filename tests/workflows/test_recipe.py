@@ -9,9 +9,13 @@ import pytest
 from sklearn.metrics import log_loss
 
 import roberta_jax
+from roberta_jax import InputError
+from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.run_folder import with_later_keys
 from roberta_jax.configs import classify
 from roberta_jax.model.spec import Architecture
+from roberta_jax.tasks.class_scores import score_classes
+from roberta_jax.tasks.close_scores import classes_as_good, numbers_as_good
 from roberta_jax.tasks.finetuning import Finetuning
 from roberta_jax.workflows.recipe import epochs_for, kept_settings, rate_for
 from roberta_jax.workflows.results import read_result
@@ -54,8 +58,8 @@ def test_the_defaults_learn_with_dropout_and_score_on_new_rows(torch_folder, tmp
 
 
 def test_few_rows_get_more_passes_and_large_models_lower_rates():
-    updates_per_epoch = [2, 12, 30, 125, 10_000]
-    assert [*map(epochs_for, updates_per_epoch)] == [20, 11, 8, 5, 3]
+    updates_per_epoch = [1, 4, 12, 30, 125, 10_000]
+    assert [*map(epochs_for, updates_per_epoch)] == [50, 25, 11, 8, 5, 3]
     sizes = [(2, 128), (6, 768), (12, 768), (24, 1024)]
     models = [Architecture(100, layers, hidden, 2, 4 * hidden) for layers, hidden in sizes]
     assert [rate_for(model, 200) for model in models] == [1.8e-3, 1e-4, 5e-5, 1.9e-5]
@@ -93,7 +97,8 @@ def test_an_earlier_checkpoint_wins_only_on_evidence(
     per_class = {label: {"examples": examples} for label in "ab"}
 
     def scripted(self, parameters):
-        return evaluate(self, parameters) | {"macro_f1": next(remaining), "per_class": per_class}
+        same = dict.fromkeys(("macro_f1", "accuracy", "matthews"), next(remaining))
+        return evaluate(self, parameters) | same | {"per_class": per_class}
 
     monkeypatch.setattr(Finetuning, "evaluate", scripted)
     settings = SHORT | {"train.eval_every": 1, "train.best_margin": margin}
@@ -106,9 +111,46 @@ def test_an_earlier_checkpoint_wins_only_on_evidence(
 
 def test_a_model_is_judged_once_at_the_end(rows, torch_folder, tmp_path, caplog):
     settings = SHORT | {"train.steps": 3, "train.eval_every": 1, "optimizer.learning_rate": 0}
-    roberta_jax.finetune("classify", rows, torch_folder, tmp_path, overrides=settings)
-    assert caplog.text.count("collapsed to one answer") == 1
+    for times in (1, 2):  # A finished run says so again.
+        roberta_jax.finetune("classify", rows, torch_folder, tmp_path, overrides=settings)
+        assert caplog.text.count("collapsed to one answer") == times
     assert caplog.text.index("collapsed") > caplog.text.index("Step 3:")
+    with pytest.raises(InputError, match="finished, and was trained with train.best_margin=2"):
+        settings["train.best_margin"] = 0
+        roberta_jax.finetune("classify", rows, torch_folder, tmp_path, overrides=settings)
+
+
+@pytest.mark.parametrize(
+    ("gold", "earlier", "later"),
+    [
+        ("a" * 500 + "b" * 500 + "c", "a" * 500 + "b" * 501, "aab" * 166 + "abb" * 167 + "aa"),
+        ("a" * 990 + "b" * 5, "a" * 993 + "b" * 2, "a" * 995),
+    ],
+    ids=["many errors", "one answer"],
+)
+def test_a_rare_class_does_not_excuse_a_ruined_checkpoint(gold, earlier, later):
+    highest, scores = (score_classes(list(gold), list(x), None) for x in (earlier, later))
+    assert classes_as_good(highest, highest, 2) and not classes_as_good(scores, highest, 2)
+
+
+@pytest.mark.parametrize(
+    ("examples", "now", "wins"), [(20, 0.7, True), (2000, 0.7, False), (3, 0, False)]
+)
+def test_correlations_are_compared_by_their_errors(examples, now, wins):
+    assert numbers_as_good({"pearson": now, "examples": examples}, {"pearson": 0.8}, 2) == wins
+
+
+def test_a_run_cut_short_at_a_checkpoint_means_the_step_that_it_reports(
+    rows, torch_folder, tmp_path
+):
+    settings = SHORT | {"train.eval_every": 2, "train.keep_every": 3, "optimizer.learning_rate": 0}
+    settings |= {"train.steps": 5, "train.keep_last": 5}
+    roberta_jax.finetune("classify", rows, torch_folder, tmp_path, overrides=settings)
+    for step in (4, 5):  # As if it had been killed before them.
+        shutil.rmtree(tmp_path / "checkpoints" / str(step))
+    settings["train.steps"] = 3
+    best = roberta_jax.finetune("classify", rows, torch_folder, tmp_path, overrides=settings)
+    assert best["step"] == open_model(tmp_path).read_evaluation()["step"] == 3
 
 
 def test_a_run_of_version_1_goes_on_as_it_began(tmp_path, monkeypatch):
@@ -126,12 +168,16 @@ def test_a_run_of_version_1_goes_on_as_it_began(tmp_path, monkeypatch):
 
 
 def test_a_sweep_of_version_1_gives_its_later_runs_the_same_recipe(rows, torch_folder, tmp_path):
-    spec = {"config": "classify", "data": rows.name, "overrides": SHORT}
-    then = {"optimizer.learning_rate": 2e-5, "train.epochs": 1, "train.best_margin": 0}
+    spec = {"config": "classify", "data": rows.name, "overrides": SHORT, "arms": {"plain": {}}}
+    then = {"optimizer.learning_rate": 2e-5, "train.epochs": 5, "train.best_margin": 0}
     roberta_jax.sweep(spec, rows.parent, tmp_path, init=torch_folder, overrides=then)
-    note = json.loads((tmp_path / "seed-0/sweep.json").read_text())
-    del note["plan"]["train.best_margin"]
-    (tmp_path / "seed-0/sweep.json").write_text(json.dumps(note))
-    found = roberta_jax.sweep(spec | {"seeds": [0, 1]}, rows.parent, tmp_path, init=torch_folder)
-    assert stored(tmp_path / "seed-1")["config"].items() >= then.items()
-    assert [len(setting["runs"]) for setting in found["settings"]] == [2]
+    with pytest.raises(InputError, match="was run with another"):  # This one is no version 1.
+        roberta_jax.sweep(spec, rows.parent, tmp_path, init=torch_folder)
+    path = tmp_path / "plain/seed-0/sweep.json"
+    plan = json.loads(path.read_text())["plan"]
+    del plan["train.best_margin"]
+    path.write_text(json.dumps({"plan": plan}))  # Without scores it is unfinished.
+    roberta_jax.sweep(spec, rows.parent, tmp_path, init=torch_folder)
+    spec["arms"]["other"] = {"optimizer.weight_decay": 0}
+    roberta_jax.sweep(spec, rows.parent, tmp_path, init=torch_folder)
+    assert stored(tmp_path / "other/seed-0")["config"].items() >= then.items()

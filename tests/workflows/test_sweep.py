@@ -176,8 +176,10 @@ def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
         (tmp_path / data).write_text((root / "rows.jsonl").read_text())
         settings = FINETUNING["overrides"] | {"seed": seed, "train.eval_every": 1}
         run = tmp_path / "runs" / name
-        roberta_jax.finetune("classify", tmp_path / data, trained_run, run, overrides=settings)
-        best.append(max(support.logged(run, "eval_macro_f1")))
+        kept = roberta_jax.finetune(
+            "classify", tmp_path / data, trained_run, run, overrides=settings
+        )
+        best.append(kept["eval_macro_f1"])
     assert main(["report", str(tmp_path / "runs"), str(trained_run), f"--out={tmp_path}/out"]) == 0
     two, one, mlm = json.loads(capsys.readouterr().out)["settings"]
     assert (two["median"], one["median"]) == (statistics.median(best[:2]), best[2])

@@ -1,0 +1,29 @@
+"""Whether an earlier checkpoint's lead may be luck, as it mostly is on a small dev set."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+Scores = Mapping[str, Any]
+
+
+def classes_as_good(scores: Scores, highest: Scores, margin: float) -> bool:
+    def is_close(name: str, examples: float) -> bool:
+        variance = sum(x * (1 - x) / examples for x in (highest[name], scores[name]))
+        return highest[name] - scores[name] <= margin * math.sqrt(variance)
+
+    # Macro F1 weighs the classes alike, so one rare class makes it too noisy to judge by alone.
+    sizes = [row["examples"] for row in scores["per_class"].values() if row["examples"]]
+    is_guessing = scores["matthews"] <= 0 < highest["matthews"]
+    return (
+        is_close("macro_f1", len(sizes) * statistics.harmonic_mean(sizes))
+        and is_close("accuracy", sum(sizes))
+        and not is_guessing
+    )
+
+
+def numbers_as_good(scores: Scores, highest: Scores, margin: float) -> bool:
+    then, now = highest["pearson"], scores["pearson"]
+    error = math.hypot(1 - then**2, 1 - now**2) / math.sqrt(scores["examples"])
+    return then - now <= margin * error and not now <= 0 < then
