@@ -119,7 +119,7 @@ def test_malformed_files_name_the_place(tmp_path, tokenizer):
     for qas, message in (
         ([{"id": "q1", "answers": []}], r"qas\[0\] \(id q1\): no column 'question'"),
         ([good, good], "used twice"),
-        ([good | {"answers": {"text": ["baker"], "answer_start": []}}], "should be a number"),
+        ([good | {"answers": {"text": ["baker"], "answer_start": ["x"]}}], "should be a number"),
         ([good | {"answers": [], "is_impossible": False}], "is_impossible is false"),
         ([good | {"answers": []}], "only squad:v2"),
     ):

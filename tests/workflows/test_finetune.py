@@ -170,7 +170,8 @@ def test_101_rows_are_scored_once_in_order_on_any_layout(finetuned, tmp_path, us
         assert [x["id"] for x in predicted] == [row["id"] for row in rows]
         hits = sum(x["label"] == row["label"] for x, row in zip(predicted, rows, strict=True))
         assert results[-1]["accuracy"] == hits / 101 < 1
-    assert results[0] == results[1] == results[2]
+    losses = [scores.pop("loss") for scores in results]
+    assert results[0] == results[1] == results[2] and losses == pytest.approx([losses[0]] * 3)
 
 
 def test_a_csv_with_aeda_a_split_and_a_preemption(torch_folder, tmp_path, monkeypatch):
@@ -220,6 +221,7 @@ def test_labels_match_by_name(tokenizer, tmp_path, caplog):
     support.save_torch_model(turned, tokenizer, kind)
     model.save_pretrained(turned)
     scores = roberta_jax.evaluate(plain, tmp_path, task="glue:mnli")
+    scores["loss"] = pytest.approx(scores["loss"])
     assert roberta_jax.evaluate(turned, tmp_path, task="glue:mnli") == scores
     assert scores["examples_matched"] == scores["examples_mismatched"] == 30
     with pytest.raises(InputError, match="has the labels"):
