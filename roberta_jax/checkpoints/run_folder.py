@@ -59,11 +59,8 @@ class RunRecord:
 
 def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """Settings of version 1, with the values by which it went where it had no key."""
-    implied: dict[str, dict[str, Any]] = {
-        "classify": {"train.best_margin": 0.0},
-        "race": {"model.shared_dropout": False},
-    }
-    return {**implied.get(config["task"], {}), **config}
+    implied = {"train.best_margin": 0.0} if config["task"] == "classify" else {}
+    return {**implied, **config}
 
 
 def _identity_of_version_1(identity: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:

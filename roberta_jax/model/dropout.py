@@ -5,7 +5,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
 # None turns dropout off.
 DropoutKey = PRNGKeyArray | None
@@ -16,17 +16,11 @@ def split_key(key: DropoutKey, count: int) -> list[DropoutKey]:
 
 
 def dropout(
-    values: Float[Array, "batch *rest"],
-    rate: float,
-    key: DropoutKey,
-    mask_ids: Int[Array, "batch token"] | None = None,
+    values: Float[Array, "batch *rest"], rate: float, key: DropoutKey
 ) -> Float[Array, "batch *rest"]:
-    """Vectors with equal `mask_ids` lose the same entries. Without them, no two vectors do."""
     if key is None or rate == 0:
         return values
-    if mask_ids is None:
-        return _drop(values, row_seeds(key, len(values)), rate)
-    return _drop_alike(values, row_seeds(key, 1), rate, mask_ids)
+    return _drop(values, row_seeds(key, len(values)), rate)
 
 
 def row_seeds(key: PRNGKeyArray, rows: int) -> UInt32[Array, "2 batch 1"]:
@@ -51,16 +45,4 @@ def _drop(
 ) -> Float[Array, "batch *rest"]:
     offset, salt = seeds.reshape(2, -1, *[1] * (values.ndim - 1))
     counter = jnp.arange(math.prod(values.shape[1:]), dtype=jnp.uint32).reshape(values.shape[1:])
-    return jnp.where(is_kept(counter + offset, salt, rate), values * (1 / (1 - rate)), 0)
-
-
-@functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
-def _drop_alike(
-    values: Float[Array, "batch token width"],
-    seeds: UInt32[Array, "2 1 1"],
-    rate: float,
-    mask_ids: Int[Array, "batch token"],
-) -> Float[Array, "batch token width"]:
-    (offset, salt), width = seeds, values.shape[-1]
-    counter = (mask_ids[..., None] * width + jnp.arange(width)).astype(jnp.uint32)
     return jnp.where(is_kept(counter + offset, salt, rate), values * (1 / (1 - rate)), 0)

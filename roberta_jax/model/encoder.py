@@ -31,11 +31,6 @@ def position_ids(example_ids: Tokens) -> Tokens:
     return jnp.where(example_ids > 0, index - first + FIRST_POSITION, FIRST_POSITION - 1)
 
 
-def mask_ids(example_ids: Tokens, compute: Compute, positions: Slots | None = None) -> Array | None:
-    """Which tokens share a dropout mask."""
-    return select(position_ids(example_ids), positions) if compute.shared_dropout else None
-
-
 class Embeddings(nnx.Module):
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         hidden = architecture.hidden_size
@@ -71,7 +66,6 @@ class Layer(nnx.Module):
         x = select(context, positions)
         query_ids = None if positions is None else select(example_ids, positions)
         dtype, rate = x.dtype, self.compute.dropout
-        masks = mask_ids(example_ids, self.compute, positions)
         weights_key, attended_key, fed_key = split_key(key, 3)
         queries, keys, values = (
             project(source).astype(dtype).reshape(*source.shape[:2], self.heads, -1)
@@ -79,9 +73,9 @@ class Layer(nnx.Module):
         )
         attended = attend(queries, keys, values, example_ids, self.compute, weights_key, query_ids)
         attended = self.attention_output(attended.reshape(x.shape))
-        x = split_by_row(self.attention_norm(x + dropout(attended, rate, attended_key, masks)))
+        x = split_by_row(self.attention_norm(x + dropout(attended, rate, attended_key)))
         fed = self.contract(gelu(self.expand(x.astype(dtype)).astype(dtype)))
-        return split_by_row(self.output_norm(x + dropout(fed, rate, fed_key, masks)).astype(dtype))
+        return split_by_row(self.output_norm(x + dropout(fed, rate, fed_key)).astype(dtype))
 
 
 class Encoder(nnx.Module):
@@ -109,7 +103,7 @@ class Encoder(nnx.Module):
         """
         embeddings_key, layers_key = split_key(key, 2)
         x = self.embeddings(input_ids, example_ids, segment_offsets)
-        x = dropout(x, self.compute.dropout, embeddings_key, mask_ids(example_ids, self.compute))
+        x = dropout(x, self.compute.dropout, embeddings_key)
         graph, stacked = nnx.split(self.layers)
         keys = None if layers_key is None else jax.random.split(layers_key, self.depth)
 

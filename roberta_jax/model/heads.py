@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.layers import Dense, LayerNorm, gelu
@@ -33,14 +33,11 @@ class SentenceHead(nnx.Module):
         self.dropout_rate = dropout_rate
 
     def __call__(
-        self,
-        x: Float[Array, "batch slot hidden"],
-        key: DropoutKey,
-        mask_ids: Int[Array, "batch slot"] | None = None,
+        self, x: Float[Array, "batch slot hidden"], key: DropoutKey
     ) -> Float[Array, "batch slot outputs"]:
         input_key, pooled_key = split_key(key, 2)
-        pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key, mask_ids)))
-        return self.output(dropout(pooled, self.dropout_rate, pooled_key, mask_ids))
+        pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key)))
+        return self.output(dropout(pooled, self.dropout_rate, pooled_key))
 
 
 class NextSentence(nnx.Module):

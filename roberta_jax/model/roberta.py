@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.dropout import DropoutKey, split_key
-from roberta_jax.model.encoder import Encoder, Slots, Tokens, mask_ids, select
+from roberta_jax.model.encoder import Encoder, Slots, Tokens, select
 from roberta_jax.model.heads import MaskedLMHead, NextSentence, SentenceHead
 from roberta_jax.model.layers import Dense
 from roberta_jax.model.spec import Architecture, Compute, Head
@@ -63,8 +63,7 @@ class SequenceScorer(nnx.Module):
         self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
     ) -> Float[Array, "batch slot outputs"]:
         encoder_key, head_key = split_key(key, 2)
-        hidden = self.encoder(input_ids, example_ids, encoder_key, starts)
-        return self.head(hidden, head_key, mask_ids(example_ids, self.encoder.compute, starts))
+        return self.head(self.encoder(input_ids, example_ids, encoder_key, starts), head_key)
 
 
 class SpanFinder(nnx.Module):

@@ -46,9 +46,6 @@ class Compute:
     dtype: str = "float32"
     dropout: float = 0.0
     attention_dropout: float = 0.0
-    # All examples in a call lose the same units at the same position, except in attention.
-    # Otherwise the noise between a question's options is far larger than their first differences.
-    shared_dropout: bool = False
     remat: bool = False
     # Unrolled layers run faster and take longer to compile.
     unroll: bool = True

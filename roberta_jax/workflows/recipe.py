@@ -12,10 +12,7 @@ from roberta_jax.workflows.settings import LENGTH_KEYS, Overrides, apply_overrid
 
 logger = logging.getLogger(__name__)
 
-_KEPT_KEYS = {
-    "classify": ("optimizer.learning_rate", *LENGTH_KEYS, "train.best_margin"),
-    "race": ("model.shared_dropout",),
-}
+_KEPT_KEYS = {"classify": ("optimizer.learning_rate", *LENGTH_KEYS, "train.best_margin")}
 
 
 def kept_settings(task: str, chosen: Overrides, begun_with: Mapping[str, Any]) -> dict[str, Any]:

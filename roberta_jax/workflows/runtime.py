@@ -73,7 +73,6 @@ def make_runtime(
         dtype=dtype,
         dropout=config.model.dropout if training else 0.0,
         attention_dropout=config.model.attention_dropout if training else 0.0,
-        shared_dropout=config.model.get("shared_dropout", False),
         remat=config.model.remat and training,
         # Unrolling would undo what rematerialisation saves, and a TPU gains nothing from it.
         unroll=platform != "tpu" and not config.model.remat,

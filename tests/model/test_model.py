@@ -8,11 +8,9 @@ from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.model.dropout import dropout
 from roberta_jax.model.products import matmul
 from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
-from roberta_jax.tasks.packing import Encoded, fill_batch
+from roberta_jax.model.spec import Compute, Head
 from roberta_jax.workflows.pretrain import new_architecture
-from roberta_jax.workflows.runtime import make_runtime
-from roberta_jax.workflows.settings import preset, resolve_config
+from roberta_jax.workflows.settings import preset
 from tests import parity, support
 
 
@@ -75,32 +73,3 @@ def test_each_dropout_rate_acts_only_with_a_key(torch_folder, rates):
     plain = hidden(Compute(), jax.random.key(0))
     assert (hidden(Compute(**rates), None) == plain).all()
     assert np.abs(hidden(Compute(**rates), jax.random.key(0)) - plain).max() > 1e-3
-
-
-def test_shared_dropout_is_unbiased_and_independent_between_positions():
-    positions = np.tile(np.arange(512), (2, 1))
-    kept = np.asarray(dropout(jnp.ones((2, 512, 512)), 0.1, jax.random.key(0), positions))
-    assert np.unique(kept) == pytest.approx([0, 1 / 0.9]) and (kept[0] == kept[1]).all()
-    dropped = kept[0] == 0
-    assert dropped.mean() == pytest.approx(0.1, abs=0.002)
-    for axis in range(2):
-        assert (dropped & np.roll(dropped, 1, axis)).mean() == pytest.approx(0.01, abs=0.001)
-
-
-@pytest.mark.parametrize(("task", "alike"), [("race", True), ("glue:rte", False)])
-def test_equal_options_get_equal_scores_under_dropout_wherever_they_are_packed(task, alike):
-    config = resolve_config(task, {"model.attention_dropout": 0, "train.precision": "float32"})
-    architecture = Architecture(20, layers=2, hidden_size=32, heads=2, feed_forward_size=32)
-    model = make_runtime(config, architecture, Head("choice"), training=True).model
-    option, other = Encoded([0, 7, 8, 9, 2]), Encoded([0, 5, 2])
-    batch = fill_batch([[option, option], [other, option]], 2, 16, {})
-
-    @jax.jit
-    def scores(key):
-        bound = model.bind(model.initialize(jax.random.key(0)))
-        found = bound(batch["input_ids"], batch["example_ids"], batch["starts"], key)
-        return found.ravel()[np.array([0, 1, 3])]
-
-    first, second = (np.asarray(scores(jax.random.key(seed))) for seed in (1, 2))
-    assert (np.ptp(first) < 1e-6) == alike
-    assert np.abs(first - second).max() > 1e-4

@@ -11,13 +11,12 @@ from sklearn.metrics import log_loss
 import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.checkpoints.locate import open_model
-from roberta_jax.checkpoints.run_folder import with_later_keys
 from roberta_jax.configs import classify
 from roberta_jax.model.spec import Architecture
 from roberta_jax.tasks.class_scores import score_classes
 from roberta_jax.tasks.close_scores import classes_as_good, numbers_as_good
 from roberta_jax.tasks.finetuning import Finetuning
-from roberta_jax.workflows.recipe import epochs_for, kept_settings, rate_for
+from roberta_jax.workflows.recipe import epochs_for, rate_for
 from roberta_jax.workflows.results import read_result
 from tests import support
 from tests.release import freeze
@@ -163,8 +162,6 @@ def test_a_run_of_version_1_goes_on_as_it_began(tmp_path, monkeypatch):
     expected = json.loads(pathlib.Path("expected.json").read_text())["classifier"]["losses"]
     assert support.logged(pathlib.Path("classifier"), "loss") == pytest.approx(expected, rel=1e-4)
     assert stored("classifier")["config"]["train.best_margin"] == 0
-    race = with_later_keys({"task": "race"})
-    assert kept_settings("race", {}, race) == {"model.shared_dropout": False}
 
 
 def test_a_sweep_of_version_1_gives_its_later_runs_the_same_recipe(rows, torch_folder, tmp_path):
