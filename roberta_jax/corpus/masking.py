@@ -1,4 +1,7 @@
-"""How rows are masked. Importing this does not import TensorFlow; masking a row does."""
+"""The settings of masking; masking_graph.py has its steps.
+
+Importing this does not import TensorFlow; masking a row does.
+"""
 
 import dataclasses
 import functools
@@ -12,7 +15,7 @@ from roberta_jax.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from roberta_jax.corpus.masking_graph import MaskingGraph
 
-# Rows' text without <s> and </s>, padded with anything, and their lengths.
+# Rows' text (row, token) without <s> and </s>, padded with anything, and their lengths (row,).
 Texts = tuple[NDArray[np.integer], NDArray[np.int64]]
 Fields = dict[str, NDArray]
 
@@ -22,8 +25,11 @@ TOKENS_MASKED_AT_ONCE = 2**17
 
 def masked_slots(length: int, rate: float, whole_word: bool) -> int:
     """The fixed number of positions that the head scores in each row."""
-    expected = int(rate * (length - 2)) + 1
-    return min(length - 1, expected * 3 // 2 + 8 if whole_word else expected)
+    text_length = length - 2  # Without <s> and </s>.
+    slots = int(rate * text_length) + 1  # A row's count of chosen words may be rounded up.
+    if whole_word:
+        slots = slots * 3 // 2 + 8  # The chosen words may be longer than most.
+    return min(slots, length - 1)  # Masking looks one token past the last slot.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +47,8 @@ class Masker:
         return MaskingGraph(self)
 
     def __call__(self, texts: Texts, keys: NDArray[np.uint64]) -> Fields:
-        return self.mask_rows({"texts": texts[0], "lengths": texts[1], "keys": keys})
+        token_ids, lengths = texts
+        return self.mask_rows({"texts": token_ids, "lengths": lengths, "keys": keys})
 
     def mask_rows(self, unmasked: Fields) -> Fields:
         """Run the graph's operations now, outside any pipeline."""
