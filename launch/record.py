@@ -1,14 +1,13 @@
 """What this machine keeps about a TPU launch, so that it can reattach and rebuild the pod."""
 
 import dataclasses
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from roberta_jax import storage
 from roberta_jax.errors import InputError
 from roberta_jax.launch.command import move_config
 from roberta_jax.launch.package import installed_versions, write_wheel
@@ -59,13 +58,15 @@ class Record:
             shutil.copyfile(config, self.bundle / "config.py")
 
     def pin(self, versions: str) -> None:
-        _write_whole(self.bundle / "constraints.txt", versions)
+        storage.write_whole(storage.Path(self.bundle, "constraints.txt"), versions)
         self.pinned = True
         self.save()
 
     def save(self) -> None:
         fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        _write_whole(self.folder / "launch.json", json.dumps(fields, indent=2) + "\n")
+        # Unlike `write_json`, this escapes the bytes of a command that are not UTF-8.
+        text = json.dumps(fields, indent=2) + "\n"
+        storage.write_whole(storage.Path(self.folder, "launch.json"), text)
 
 
 def folder_of(name: str) -> Path:
@@ -100,22 +101,7 @@ def require_record(name: str) -> Record:
     return record
 
 
-@contextmanager
-def sole_launcher(name: str) -> Iterator[None]:
+def sole_launcher(name: str) -> AbstractContextManager[None]:
     """Two launchers would restart and delete the pod under each other."""
-    folder = folder_of(name)
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "launcher.lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another launcher is following {name}. See `roberta-jax launch status {name}`."
-            ) from None
-        yield
-
-
-def _write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text)
-    draft.replace(path)
+    refusal = f"Another launcher is following {name}. See `roberta-jax launch status {name}`."
+    return storage.locked(storage.Path(folder_of(name)), "launcher.lock", refusal)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import json
 import logging
 import os
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
+import filelock
 import fsspec
 from etils import epath
 
@@ -57,6 +57,7 @@ def write_whole(path: Path, content: bytes | str) -> None:
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
+    # fsspec's `atomic_write` would leave a file that only its owner can read.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with naming_errors(path):
@@ -89,17 +90,17 @@ def naming_errors(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, lock_name: str = ".lock", refusal: str | None = None) -> Iterator[None]:
     """Keep a second command out. Buckets, and some network file systems, have no locks."""
     if in_bucket(folder):
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".lock", "a") as lock:
+    # With `FileLock`, a file that cannot be opened would look like a file system without locks.
+    with open(folder / lock_name, "a") as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another run is using {folder} right now.") from None
+            if not filelock.lock_descriptor(lock.fileno(), blocking=False):
+                raise InputError(refusal or f"Another run is using {folder} right now.")
         except OSError:
             logger.warning(f"{folder} cannot be locked; start only one run in it.")
         yield
