@@ -18,7 +18,7 @@ _MODEL_OPTIONS = ("--init", "--tokenizer", "")
 
 
 @dataclass(frozen=True)
-class Argument:
+class CommandArgument:
     """A value, its place in the command, and the option before it ("" if there is none)."""
 
     position: int
@@ -26,14 +26,14 @@ class Argument:
     value: str
 
 
-def arguments_of(command: Sequence[str]) -> Iterator[Argument]:
+def arguments_of(command: Sequence[str]) -> Iterator[CommandArgument]:
     option = ""
     for position, word in enumerate(command[1:], start=1):
         if not word.startswith("--"):
-            yield Argument(position, option, word)
+            yield CommandArgument(position, option, word)
             option = option if option == "--data" else ""
         elif "=" in word:
-            yield Argument(position, *word.split("=", 1))
+            yield CommandArgument(position, *word.split("=", 1))
             option = ""
         else:
             option = word
@@ -61,7 +61,7 @@ def can_resume(command: Sequence[str]) -> bool:
     return command[0] in ("prepare", "pretrain", "finetune", "sweep")
 
 
-def hub_models(command: Sequence[str]) -> list[Argument]:
+def hub_models(command: Sequence[str]) -> list[CommandArgument]:
     """The models and tokenizers that the command names on the hub; an ensemble's one by one."""
     return [
         replace(argument, value=model)
@@ -97,7 +97,7 @@ def move_config(command: Sequence[str], folder: str) -> tuple[list[str], Path | 
     return moved, source
 
 
-def _is_local(argument: Argument) -> bool:
+def _is_local(argument: CommandArgument) -> bool:
     match argument.option:
         case "--workdir" | "--predictions":
             return not argument.value.startswith("gs://")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from roberta_jax.errors import InputError
-from roberta_jax.launch.command import Argument, hub_models
+from roberta_jax.launch.command import CommandArgument, hub_models
 
 PUBLIC_HUB = "https://huggingface.co"
 WEIGHTS_FILES = ("model.safetensors", "model.safetensors.index.json")
@@ -20,7 +20,7 @@ def check_hub_models(command: Sequence[str]) -> None:
             )
 
 
-def _obstacle(model: Argument) -> str | None:
+def _obstacle(model: CommandArgument) -> str | None:
     if (os.environ.get("HF_ENDPOINT") or PUBLIC_HUB).rstrip("/") != PUBLIC_HUB:
         return "HF_ENDPOINT names a mirror here, and the pod would ask the public hub."
     from huggingface_hub import errors

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass
-class Record:
+class LaunchRecord:
     pod: Pod
     command: list[str]
     # Counts the launches under this name; each has its own folder on a kept pod.
@@ -75,7 +75,7 @@ def folder_of(name: str) -> Path:
     return state_home.absolute() / "roberta-jax" / "launches" / name
 
 
-def find_record(name: str) -> Record | None:
+def find_record(name: str) -> LaunchRecord | None:
     path = folder_of(name) / "launch.json"
     if not path.exists():
         return None
@@ -83,14 +83,14 @@ def find_record(name: str) -> Record | None:
         fields = json.loads(path.read_text())
         if fields.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"A later release wrote {path}. Upgrade roberta_jax.")
-        return Record(pod=Pod(**fields.pop("pod")), **fields)
+        return LaunchRecord(pod=Pod(**fields.pop("pod")), **fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"{path} is damaged. Delete the pod with gcloud, then remove {path.parent}."
         ) from None
 
 
-def require_record(name: str) -> Record:
+def require_record(name: str) -> LaunchRecord:
     record = find_record(name)
     if record is None:
         known = sorted(path.parent.name for path in folder_of(name).parent.glob("*/launch.json"))

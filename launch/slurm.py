@@ -51,7 +51,7 @@ esac"""
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     command: list[str]
     nodes: int
     gpus_per_node: int

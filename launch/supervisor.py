@@ -9,7 +9,7 @@ from roberta_jax.errors import RunError
 from roberta_jax.launch.command import PREEMPTED_EXIT_CODES, can_resume
 from roberta_jax.launch.pod import Pod
 from roberta_jax.launch.programs import ProgramError
-from roberta_jax.launch.record import Record, require_record
+from roberta_jax.launch.record import LaunchRecord, require_record
 from roberta_jax.launch.ssh_key import check_ssh_key
 from roberta_jax.launch.workers import Workers
 
@@ -33,7 +33,7 @@ _INTERRUPTED = {"idle", *(f"exited {code}" for code in PREEMPTED_EXIT_CODES)}
 
 
 @dataclass(frozen=True)
-class Ending:
+class LaunchEnding:
     outcome: str
     reason: str = ""
     # The worker whose log explains a failure.
@@ -47,7 +47,7 @@ class Ending:
 class Supervisor:
     """Acts on what the pod and its workers report, so a new one can take over at any point."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: LaunchRecord) -> None:
         self._record = record
         self._pod = record.pod
         self._workers = Workers(record.pod, record.bundle)
@@ -57,7 +57,7 @@ class Supervisor:
         self._troubled_polls = 0
         self._last_report = ""
 
-    def follow(self) -> Ending:
+    def follow(self) -> LaunchEnding:
         failed_polls = 0
         while True:
             try:
@@ -86,7 +86,7 @@ class Supervisor:
                 time.sleep(POLL_SECONDS)
         return None
 
-    def _poll_pod(self) -> Ending | None:
+    def _poll_pod(self) -> LaunchEnding | None:
         state = self._pod.state()
         if state.name not in ("ABSENT", "DELETING", "SUSPENDED"):
             self._recreating = False
@@ -100,25 +100,27 @@ class Supervisor:
                 self._recreating, self._attempts, self._troubled_polls = True, 0, 0
                 self._pod.delete()
             case "SUSPENDED":
-                return Ending("stopped", "The pod was suspended, and not by the service.")
+                return LaunchEnding("stopped", "The pod was suspended, and not by the service.")
             # `launch delete` may have ended the launch between the old pod and the new.
             case "ABSENT" if self._recreating and not require_record(self._pod.name).outcome:
                 check_ssh_key(self._pod)
                 self._pod.create()
                 self._recreating = False
             case "ABSENT":
-                return Ending("stopped", "The pod was deleted.")
+                return LaunchEnding("stopped", "The pod was deleted.")
             case "FAILED":
-                return Ending("failed", f"Cloud TPU could not provide the pod. {state.failure}")
+                return LaunchEnding(
+                    "failed", f"Cloud TPU could not provide the pod. {state.failure}"
+                )
             case _:
                 self._report(f"waiting; the pod is {state.name}")
         return None
 
-    def _poll_workers(self) -> Ending | None:
+    def _poll_workers(self) -> LaunchEnding | None:
         by_host = self._workers.states()
         states = set(by_host.values())
         if states == {"exited 0"}:
-            return Ending("finished")
+            return LaunchEnding("finished")
         if states <= _HEALTHY:
             self._report(f"running on {len(by_host)} worker(s)")
             self._attempts = self._troubled_polls = 0
@@ -137,17 +139,19 @@ class Supervisor:
         errors = {host: state for host, state in by_host.items() if state not in _HEALTHY}
         # The lowest code is the likely cause: its peers abort with a signal's high code.
         host = min(errors, key=lambda host: int(errors[host].split()[1]))
-        return Ending("failed", f"The command {errors[host]} on {host}.", host)
+        return LaunchEnding("failed", f"The command {errors[host]} on {host}.", host)
 
-    def _bring_up(self, by_host: dict[str, str]) -> Ending | None:
+    def _bring_up(self, by_host: dict[str, str]) -> LaunchEnding | None:
         """Install or start. They take separate polls, so that all workers start together."""
         if ending := self._out_of_starts(min(by_host)):
             return ending
         new_hosts = [host for host, state in by_host.items() if state == "new"]
         if self._attempts == MAX_ATTEMPTS:
             if new_hosts:
-                return Ending("failed", f"Installation failed on {new_hosts[0]}.", new_hosts[0])
-            return Ending("failed", "The command stops as soon as it starts.", min(by_host))
+                return LaunchEnding(
+                    "failed", f"Installation failed on {new_hosts[0]}.", new_hosts[0]
+                )
+            return LaunchEnding("failed", "The command stops as soon as it starts.", min(by_host))
         self._attempts += 1
         if new_hosts:
             self._report("installing")
@@ -162,12 +166,12 @@ class Supervisor:
         self._troubled_polls = 0
         return None
 
-    def _out_of_starts(self, host: str | None = None) -> Ending | None:
+    def _out_of_starts(self, host: str | None = None) -> LaunchEnding | None:
         command = self._record.command
         if can_resume(command) or self._starts < MAX_FRESH_STARTS:
             return None
         reason = f"`{command[0]}` cannot resume, and was interrupted {self._starts} times."
-        return Ending("failed", reason, host)
+        return LaunchEnding("failed", reason, host)
 
     def _report(self, message: str) -> None:
         if message != self._last_report:

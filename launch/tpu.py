@@ -10,9 +10,9 @@ from roberta_jax.launch.command import local_paths, require_command, require_mul
 from roberta_jax.launch.hub import check_hub_models
 from roberta_jax.launch.pod import Pod
 from roberta_jax.launch.programs import ProgramError
-from roberta_jax.launch.record import Record, find_record, require_record, sole_launcher
+from roberta_jax.launch.record import LaunchRecord, find_record, require_record, sole_launcher
 from roberta_jax.launch.ssh_key import check_ssh_key
-from roberta_jax.launch.supervisor import Ending, Supervisor, delete_when_possible
+from roberta_jax.launch.supervisor import LaunchEnding, Supervisor, delete_when_possible
 from roberta_jax.launch.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -131,13 +131,13 @@ def _why_disk_is_unusable(pod: Pod, keep: bool) -> str | None:
     return None
 
 
-def _choose_record(pod: Pod, command: list[str], earlier: Record | None) -> Record:
+def _choose_record(pod: Pod, command: list[str], earlier: LaunchRecord | None) -> LaunchRecord:
     if earlier and (earlier.pod, earlier.command, earlier.outcome) == (pod, command, None):
         return earlier
-    return Record(pod, command, number=earlier.number + 1 if earlier else 1)
+    return LaunchRecord(pod, command, number=earlier.number + 1 if earlier else 1)
 
 
-def _attach(pod: Pod, command: list[str], keep: bool) -> Record:
+def _attach(pod: Pod, command: list[str], keep: bool) -> LaunchRecord:
     """Resume the unfinished launch or begin a new one, and see that its pod is requested."""
     earlier = find_record(pod.name)
     record = _choose_record(pod, command, earlier)
@@ -167,7 +167,7 @@ def _attach(pod: Pod, command: list[str], keep: bool) -> Record:
     return record
 
 
-def _check_pod_is_free(earlier: Record, pod: Pod) -> None:
+def _check_pod_is_free(earlier: LaunchRecord, pod: Pod) -> None:
     if earlier.pod != pod:
         difference = "another zone, type, project, --spot or --gcloud"
     elif earlier.outcome is None:
@@ -180,7 +180,7 @@ def _check_pod_is_free(earlier: Record, pod: Pod) -> None:
     )
 
 
-def _conclude(record: Record, ending: Ending, keep: bool) -> None:
+def _conclude(record: LaunchRecord, ending: LaunchEnding, keep: bool) -> None:
     name = record.pod.name
     logs_by_host = _save_logs(record) if ending.has_output else {}
     if ending.has_output and keep:
@@ -203,11 +203,11 @@ def _conclude(record: Record, ending: Ending, keep: bool) -> None:
         raise RunError("\n".join([ending.reason, *last_lines, *hint]))
 
 
-def _state_of_own_pod(record: Record) -> str:
+def _state_of_own_pod(record: LaunchRecord) -> str:
     return record.pod.state().name if record.owns_pod else "ABSENT"
 
 
-def _save_logs(record: Record) -> dict[str, list[str]]:
+def _save_logs(record: LaunchRecord) -> dict[str, list[str]]:
     try:
         logs_by_host = Workers(record.pod, record.bundle).logs()
     except ProgramError as error:
@@ -221,7 +221,7 @@ def _as_text(logs_by_host: dict[str, list[str]]) -> str:
     return "".join(f"{host}: {line}\n" for host, lines in logs_by_host.items() for line in lines)
 
 
-def _delete_pod(record: Record) -> None:
+def _delete_pod(record: LaunchRecord) -> None:
     name = record.pod.name
     logger.info("%s: deleting the pod", name)
     advice = f"may still be billed. Run `roberta-jax launch delete {name}`."

@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace, command: list[str]) -> int:
             else:
                 tpu.launch(pod, command, arguments.keep, _show)
         case "slurm":
-            job = slurm.Job(
+            job = slurm.SlurmJob(
                 command, arguments.nodes, arguments.gpus_per_node, arguments.time, arguments.sbatch
             )
             _show(job.dry_run() if arguments.dry_run else {"job_id": job.submit()})

@@ -113,7 +113,7 @@ def tokenize_shard(lines: Sequence[str], tokenizer: Tokenizer) -> Shard:
     return Shard(np.concatenate(chunks), Sentences(starts, all_ends, gaps))
 
 
-class _Piece(NamedTuple):
+class _LinePiece(NamedTuple):
     """A line, or a part of a very long one."""
 
     text: str
@@ -121,7 +121,7 @@ class _Piece(NamedTuple):
     gap: int  # How many `</s>` tokens follow it.
 
 
-def _sentence_starts(piece: _Piece, encoding: tokenizers.Encoding) -> Iterator[int]:
+def _sentence_starts(piece: _LinePiece, encoding: tokenizers.Encoding) -> Iterator[int]:
     """The first token of each sentence but the line's first."""
     import sentencex  # Only preparing needs it, and `check` runs on machines with less installed.
 
@@ -132,8 +132,8 @@ def _sentence_starts(piece: _Piece, encoding: tokenizers.Encoding) -> Iterator[i
             yield token
 
 
-def _batches(lines: Sequence[str]) -> Iterator[list[_Piece]]:
-    batch: list[_Piece] = []
+def _batches(lines: Sequence[str]) -> Iterator[list[_LinePiece]]:
+    batch: list[_LinePiece] = []
     size = 0
     for line, following in itertools.zip_longest(lines, lines[1:]):
         if line == DOCUMENT_END:
@@ -143,7 +143,7 @@ def _batches(lines: Sequence[str]) -> Iterator[list[_Piece]]:
         for piece in pieces(line, PIECE_CHARACTERS):
             before = line[max(0, done - CONTEXT_CHARACTERS) : done]
             done += len(piece)
-            batch.append(_Piece(piece, before, line_gap if done == len(line) else 0))
+            batch.append(_LinePiece(piece, before, line_gap if done == len(line) else 0))
             size += len(piece)
             if size >= BATCH_CHARACTERS:
                 yield batch

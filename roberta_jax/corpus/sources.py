@@ -21,7 +21,7 @@ def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
+class TextSurvey:
     digest: str
     characters: int
 
@@ -41,7 +41,7 @@ class RawText:
             yield from record_lines(read_tfds(source, "train"), source, self.reading)
 
     @functools.cached_property
-    def survey(self) -> Survey:
+    def survey(self) -> TextSurvey:
         """Read everything once, so that a bad file is found before any slow work or writing."""
         digest, characters = hashlib.sha256(), 0
         with progress("Reading", total=None) as report:
@@ -52,7 +52,7 @@ class RawText:
                     report(characters, "characters")
         if not characters:
             raise InputError(f"There is no text in {', '.join(self.sources)}.")
-        return Survey(digest.hexdigest()[:16], characters)
+        return TextSurvey(digest.hexdigest()[:16], characters)
 
     def check_apart_from(self, output: Path, written: Sequence[str]) -> None:
         """Files like those `written` under `output` would be read as text the next time."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from roberta_jax.errors import InputError
-from roberta_jax.launch.slurm import Job, seconds_in
+from roberta_jax.launch.slurm import SlurmJob, seconds_in
 from tests.launch.harness import AWKWARD_WORDS, launch, write_program
 
 REPORTER = """
@@ -74,7 +74,7 @@ def test_submission_matches_the_dry_run(programs, capsys):
     ],
 )
 def test_the_script_requeues_only_a_preempted_job(run_script, code, job_state, requeued):
-    job = Job(["pretrain", *AWKWARD_WORDS], 2, 8, "60", [])
+    job = SlurmJob(["pretrain", *AWKWARD_WORDS], 2, 8, "60", [])
     result = run_script(job, EXIT_WITH=str(code), JOB_STATE=job_state)
     assert json.loads(result.stdout) == ["a:20042", "2", "1", "cuda", "pretrain", *AWKWARD_WORDS]
     assert (result.returncode, Path("requeue 42").exists()) == (code, requeued)
@@ -91,7 +91,7 @@ def test_the_script_requeues_only_a_preempted_job(run_script, code, job_state, r
     ],
 )
 def test_only_a_command_that_resumes_is_signalled_and_requeued(run_script, command, resumes):
-    job = Job(command.split(), 1, 0, "60", [])
+    job = SlurmJob(command.split(), 1, 0, "60", [])
     assert run_script(job, EXIT_WITH="143").returncode == 143
     assert Path("requeue 42").exists() == resumes
     assert any(option.startswith("--signal") for option in job.sbatch_command()) == resumes
@@ -110,17 +110,17 @@ def test_only_a_command_that_resumes_is_signalled_and_requeued(run_script, comma
     ],
 )
 def test_a_job_that_asks_for_gpus_cannot_use_cpus(run_script, gpus, options, inherited, platform):
-    result = run_script(Job(["check"], 2, gpus, "60", options), JAX_PLATFORMS=inherited)
+    result = run_script(SlurmJob(["check"], 2, gpus, "60", options), JAX_PLATFORMS=inherited)
     assert json.loads(result.stdout)[3] == platform
 
 
 def test_the_users_cpu_count_replaces_the_default():
-    options = Job(["pretrain"], 1, 8, "60", ["--cpus-per-gpu=2"]).sbatch_command()
+    options = SlurmJob(["pretrain"], 1, 8, "60", ["--cpus-per-gpu=2"]).sbatch_command()
     assert [option for option in options if "cpus" in option] == ["--cpus-per-gpu=2"]
 
 
 def test_a_short_job_is_signalled_late_enough_to_train():
-    assert "--signal=TERM@60" in Job(["pretrain"], 1, 0, "4", []).sbatch_command()
+    assert "--signal=TERM@60" in SlurmJob(["pretrain"], 1, 0, "4", []).sbatch_command()
 
 
 def test_every_form_of_time_limit_is_read():

@@ -10,7 +10,7 @@ from roberta_jax.errors import InputError, RunError
 from roberta_jax.launch import supervisor, tpu
 from roberta_jax.launch.pod import Pod
 from roberta_jax.launch.programs import ProgramError
-from roberta_jax.launch.record import Record, folder_of, sole_launcher
+from roberta_jax.launch.record import LaunchRecord, folder_of, sole_launcher
 from roberta_jax.launch.workers import Workers
 from tests.launch.harness import AWKWARD_WORDS, PRETRAIN, detach, launch, launch_tpu
 
@@ -262,7 +262,7 @@ def test_a_failed_deletion_says_that_the_pod_is_billed(cloud, capsys):
 @pytest.mark.parametrize("state", ["PROVISIONING", "SUSPENDING"])
 def test_deletion_waits_for_a_state_that_allows_it(cloud, monkeypatch, state):
     folder_of("pod").mkdir(parents=True)
-    Record(Pod("pod", "z", "v4-16", None, False), PRETRAIN).save()
+    LaunchRecord(Pod("pod", "z", "v4-16", None, False), PRETRAIN).save()
     pauses = []
     monkeypatch.setattr(supervisor.time, "sleep", pauses.append)
     cloud.set_state(state, stays_for=supervisor.MAX_TRIES + 1)
