@@ -17,7 +17,6 @@ setup(
     install_requires=[
         "backports.zstd>=1.8; python_version < '3.14'",  # With it, fsspec reads .zst.
         "etils[epath]>=1.15",
-        "filelock>=4.7",
         "flax>=0.12.8",
         "fsspec>=2026.9",
         "gcsfs>=2026.12",

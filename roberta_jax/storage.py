@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import fcntl
 import json
 import logging
 import os
@@ -11,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
-import filelock
 import fsspec
 from etils import epath
 
@@ -96,11 +96,11 @@ def locked(folder: Path, lock_name: str = ".lock", refusal: str | None = None) -
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)
-    # With `FileLock`, a file that cannot be opened would look like a file system without locks.
     with open(folder / lock_name, "a") as lock:
         try:
-            if not filelock.lock_descriptor(lock.fileno(), blocking=False):
-                raise InputError(refusal or f"Another run is using {folder} right now.")
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(refusal or f"Another run is using {folder} right now.") from None
         except OSError:
             logger.warning(f"{folder} cannot be locked; start only one run in it.")
         yield
