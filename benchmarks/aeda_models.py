@@ -13,8 +13,8 @@ from sklearn.decomposition import PCA
 
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
-from roberta_jax.text.files import read_lines
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.text.readers.files import read_lines
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 WIDTH = 300
 Words = Float[Array, "batch length width"]

@@ -23,19 +23,19 @@ from matplotlib.figure import Figure
 
 import roberta_jax
 from benchmarks import aeda_models, script
+from roberta_jax.batching.training_set import TrainingSet
+from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.model.blueprint import Blueprint
-from roberta_jax.tasks.dev_split import choose_dev
-from roberta_jax.tasks.finetuning import TrainingSet
-from roberta_jax.tasks.labelled_texts import Labelled
-from roberta_jax.tasks.supervised import json_lines
-from roberta_jax.text.augmentation import Augmentation
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.dev_split import choose_dev
+from roberta_jax.runs.finetuning import supervised_task
+from roberta_jax.tasks.classify.labelled_texts import Labelled
+from roberta_jax.tasks.reading import json_lines
+from roberta_jax.text.augment.augmentation import Augmentation
+from roberta_jax.text.augment.wordnet import english_lexicon
 from roberta_jax.text.shuffling import permute
-from roberta_jax.text.wordnet import english_lexicon
 from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Batch, Devices
 from roberta_jax.training.step import Trainer
-from roberta_jax.workflows.settings import resolve_config
-from roberta_jax.workflows.task_catalogue import task_without_model
 
 # The paper's input lengths, in words.
 LENGTHS = {"sst2": 50, "cr": 50, "subj": 40, "trec": 25, "pc": 25}
@@ -43,7 +43,7 @@ NETWORKS = {"cnn": aeda_models.CNN, "bilstm": aeda_models.BiLSTM}
 ARMS = ("none", "control", "eda", "aeda")
 BATCH_SIZE = 32
 COLUMNS = {"data.text_columns": "1", "data.label_column": "0", "data.header": False}
-TASK = task_without_model(resolve_config("classify", COLUMNS))
+TASK = supervised_task(resolve_settings("classify", COLUMNS))
 
 
 class Run(NamedTuple):
@@ -76,14 +76,15 @@ class Splits(NamedTuple):
 
 def read_splits(run: Run) -> Splits:
     rows, test = (
-        TASK.read(f"{run.data}/{run.data_set}/{x}.txt", x, "utf-8") for x in ("train", "test")
+        TASK.reader.read(f"{run.data}/{run.data_set}/{x}.txt", x, "utf-8")
+        for x in ("train", "test")
     )
-    tested = {TASK.split_key(row)[0] for row in test}
-    rows = [row for row in rows if TASK.split_key(row)[0] not in tested]
+    tested = {TASK.reader.split_key(row)[0] for row in test}
+    rows = [row for row in rows if TASK.reader.split_key(row)[0] not in tested]
     rows = [
         rows[at] for at in permute(np.arange(len(rows)), len(rows), run.seed)[: run.size or None]
     ]
-    dev = choose_dev([*map(TASK.split_key, rows)], 0.1, run.seed)
+    dev = choose_dev([*map(TASK.reader.split_key, rows)], 0.1, run.seed)
     train = [row for at, row in enumerate(rows) if at not in dev]
     return Splits(train, [rows[at] for at in sorted(dev)], test)
 
@@ -100,7 +101,9 @@ class CrossEntropy:
 
 
 def train_network(run: Run, splits: Splits, glove: str | None) -> float:
-    training_set = TrainingSet(TASK, splits.train, run.augmentation, BATCH_SIZE, run.seed)
+    training_set = TrainingSet(
+        splits.train, None, TASK.augmented, run.augmentation, BATCH_SIZE, run.seed
+    )
     steps, eval_every = run.schedule(len(splits.train))
     batches = [training_set.examples(step) for step in range(steps)]
     words = {word for x in itertools.chain(*batches, *splits) for word in x.texts[0].split()}

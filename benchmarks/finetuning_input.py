@@ -10,28 +10,30 @@ import time
 
 import jax
 
+from roberta_jax.batching.shapes import Capacity
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.cli import process
-from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
-from roberta_jax.text.augmentation import METHODS, Augmentation
-from roberta_jax.training.batch_shape import Capacity
-from roberta_jax.training.sharding import Devices
-from roberta_jax.workflows.settings import resolve_config
-from roberta_jax.workflows.task_catalogue import make_task, read_examples
+from roberta_jax.devices.sharding import Devices
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import make_training_set, supervised_task
+from roberta_jax.tasks.finetuning import Finetuning
+from roberta_jax.tasks.reading import read_examples
+from roberta_jax.text.augment.augmentation import METHODS
 
 # One large accelerator's micro-batch.
 TOKENS_PER_DEVICE = 2**16
 
 
 def make_finetuning(given: argparse.Namespace) -> Finetuning:
-    task = make_task(resolve_config(given.task), open_tokenizer(given.tokenizer))
-    examples = read_examples(task, given.data, "train", "utf-8")
-    task, augmentation = task.fitted_to(examples, examples), Augmentation(given.augment)
-    units = task.training_units(examples, augmentation.is_on)
-    training_set = TrainingSet(task, units, augmentation, given.batch_size, seed=0)
+    overrides = {"augment.method": given.augment, "train.batch_size": given.batch_size}
+    settings = resolve_settings(given.task, overrides)
+    task = supervised_task(settings)
+    examples = read_examples(task.reader, given.data, "train", "utf-8")
+    task = task.fitted_to(examples, examples)
+    training_set = make_training_set(settings, task, open_tokenizer(given.tokenizer), examples)
     layouts = training_set.choose_layouts(Capacity(1, task.max_length, TOKENS_PER_DEVICE), True)
     devices = Devices.arrange(devices=jax.devices()[:1])
-    return Finetuning(training_set, layouts, dev=[], runner=None, devices=devices)
+    return Finetuning(task, training_set, layouts, dev=[], runner=None, devices=devices)
 
 
 def measure(given: argparse.Namespace) -> None:

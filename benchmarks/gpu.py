@@ -20,7 +20,7 @@ from typing import Any
 
 from benchmarks.speed import OURS, QUICK_PEER
 from roberta_jax.storage import as_path, write_json
-from roberta_jax.text.tokenizer_training import train_tokenizer
+from roberta_jax.text.tokenizers.training import train_tokenizer
 
 Figures = dict[str, Any]
 # The mean and deviation of the tokens in each text of a pair, near those of the real sets.

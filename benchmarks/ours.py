@@ -12,19 +12,19 @@ import numpy as np
 import roberta_jax
 from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
 from roberta_jax.checkpoints.locate import open_tokenizer
+from roberta_jax.devices.sharding import Batch
+from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.model.products import matmul
-from roberta_jax.model.spec import Head
-from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
-from roberta_jax.tasks.mlm import MaskedLMObjective
-from roberta_jax.text.augmentation import Augmentation
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import make_training_set, supervised_task
+from roberta_jax.runs.pretraining import new_architecture
+from roberta_jax.runs.recipe import with_chosen_recipe
+from roberta_jax.runs.runtime import make_runtime
+from roberta_jax.runs.train import make_trainer
+from roberta_jax.tasks.finetuning import Finetuning
+from roberta_jax.tasks.mlm.objective import MaskedLMObjective
 from roberta_jax.training.flops import training_flops_per_token
-from roberta_jax.training.sharding import Batch
 from roberta_jax.training.step import Trainer
-from roberta_jax.workflows.pretrain import new_architecture
-from roberta_jax.workflows.runtime import make_runtime
-from roberta_jax.workflows.settings import resolve_config
-from roberta_jax.workflows.task_catalogue import make_task
-from roberta_jax.workflows.training_run import make_trainer
 
 SCHEDULE_STEPS = 100_000
 
@@ -47,7 +47,7 @@ def peak_device_bytes() -> int | None:
 def pretrain(given: argparse.Namespace) -> Work:
     config = pretraining_config(given)
     architecture = new_architecture(config, VOCAB_SIZE)
-    runtime = make_runtime(config, architecture, Head("mlm"), True, jax.devices()[:1])
+    runtime = make_runtime(config, architecture, MaskedLM(), True, jax.devices()[:1])
     shape = runtime.capacity.shape_for(given.rows, given.length)
     filler = ((0, shape.accumulation * shape.rows - given.rows), (0, 0))
     batch = {
@@ -60,23 +60,23 @@ def pretrain(given: argparse.Namespace) -> Work:
         lambda: update([batch] * given.steps),
         given.steps * given.rows * given.length,
         peak_device_bytes,
-        training_flops_per_token(architecture, given.length, config.data.mask_rate),
+        training_flops_per_token(architecture, given.length, config["data.mask_rate"]),
     )
 
 
 def finetune(given: argparse.Namespace) -> Work:
     """Leaves the timed batches' token ids for the peer."""
-    config = resolve_config(given.task, {"train.precision": given.precision})
+    config = resolve_settings(given.task, {"train.precision": given.precision})
     architecture = new_architecture(base_config(given), VOCAB_SIZE)
-    config.optimizer.learning_rate = config.optimizer.learning_rate or 1e-5  # `classify` has none.
-    task = make_task(config, open_tokenizer(given.tokenizer))
-    examples = task.read(given.data, "train", "utf-8")
+    task, tokenizer = supervised_task(config), open_tokenizer(given.tokenizer)
+    examples = task.reader.read(given.data, "train", "utf-8")
     task = task.fitted_to(examples, examples)
     runtime = make_runtime(config, architecture, task.head, True, jax.devices()[:1])
-    training_set = TrainingSet(task, examples, Augmentation(), config.train.batch_size, seed=0)
+    training_set = make_training_set(config, task, tokenizer, examples)
+    config = with_chosen_recipe(config, architecture, len(training_set))
     layouts = training_set.choose_layouts(runtime.capacity, config.data.pack)
-    runner = runtime.prediction_runner(task, config.data.pack)
-    finetuning = Finetuning(training_set, layouts, [], runner, runtime.devices)
+    runner = runtime.prediction_runner(task, tokenizer, config.data.pack)
+    finetuning = Finetuning(task, training_set, layouts, [], runner, runtime.devices)
     # Not the first batches, to which the layouts were fitted.
     steps = range(100, 100 + given.steps)
     ids = [[example[0].ids for example in training_set.encoded(step)] for step in steps]
@@ -97,8 +97,8 @@ def predict(given: argparse.Namespace) -> Work:
     model = roberta_jax.load(
         f"{given.scratch}/model", overrides={"train.precision": given.precision}
     )
-    task = make_task(resolve_config(given.task), open_tokenizer(given.tokenizer))
-    texts = [example.texts for example in task.read(given.data, "dev", "utf-8")[: given.examples]]
+    examples = supervised_task(resolve_settings(given.task)).reader.read(given.data, "dev", "utf-8")
+    texts = [example.texts for example in examples[: given.examples]]
     pathlib.Path(given.scratch, "texts.json").write_text(json.dumps(texts))
     inputs = [dict(zip(("text", "text_pair"), parts, strict=False)) for parts in texts]
     lengths = [len(model.tokenize(*parts)) for parts in texts]

@@ -13,6 +13,7 @@ import torch._inductor.config
 import transformers
 
 from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
+from roberta_jax.runs.settings import Settings
 
 # The same kind as our side has; PyTorch fails if it lacks that.
 DEVICE = os.environ.get("PEER_DEVICE", "cpu")
@@ -21,15 +22,15 @@ PAD = 1
 Inputs = dict[str, torch.Tensor]
 
 
-def roberta_config(sizes: Any, **settings: Any) -> transformers.RobertaConfig:
+def roberta_config(ours: Settings, **settings: Any) -> transformers.RobertaConfig:
     return transformers.RobertaConfig(
         vocab_size=VOCAB_SIZE,
-        num_hidden_layers=sizes.layers,
-        hidden_size=sizes.hidden_size,
-        num_attention_heads=sizes.heads,
-        intermediate_size=sizes.feed_forward_size,
-        hidden_dropout_prob=sizes.dropout,
-        attention_probs_dropout_prob=sizes.attention_dropout,
+        num_hidden_layers=ours["model.layers"],
+        hidden_size=ours["model.hidden_size"],
+        num_attention_heads=ours["model.heads"],
+        intermediate_size=ours["model.feed_forward_size"],
+        hidden_dropout_prob=ours.model.dropout,
+        attention_probs_dropout_prob=ours.model.attention_dropout,
         max_position_embeddings=514,
         type_vocab_size=1,
         attn_implementation="sdpa",
@@ -38,7 +39,7 @@ def roberta_config(sizes: Any, **settings: Any) -> transformers.RobertaConfig:
 
 
 def base_classifier(given: argparse.Namespace) -> transformers.PreTrainedModel:
-    config = roberta_config(base_config(given).model)
+    config = roberta_config(base_config(given))
     return transformers.RobertaForSequenceClassification(config)
 
 
@@ -87,7 +88,7 @@ def pretrain(given: argparse.Namespace) -> Work:
     labels = np.full(rows["input_ids"].shape, -100)
     np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
     batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
-    model = transformers.RobertaForMaskedLM(roberta_config(config.model))
+    model = transformers.RobertaForMaskedLM(roberta_config(config))
     update = updates(model, given, dynamic=False)
     return Work(
         lambda: update([batch] * 2),

@@ -7,9 +7,9 @@ import random
 
 import roberta_jax
 from benchmarks import script
-from roberta_jax.tasks.supervised import json_lines
-from roberta_jax.workflows.settings import preset
-from roberta_jax.workflows.task_catalogue import task_without_model
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import supervised_task
+from roberta_jax.tasks.reading import json_lines
 
 # Training and dev questions, batch size and rate. The presets' batches would give too few updates.
 SAMPLES = {"squad:v1": (4000, 1000, 16, 3e-5), "race": (1200, 500, 8, 1e-5)}
@@ -30,10 +30,11 @@ def study(given: argparse.Namespace) -> None:
     if given.task != "race" and not given.dev:
         raise roberta_jax.InputError("SQuAD needs --dev.")
     *counts, batch_size, rate = SAMPLES[given.task]
-    task, sources = task_without_model(preset(given.task)), (given.data, given.dev or given.data)
+    reader = supervised_task(resolve_settings(given.task)).reader
+    sources = given.data, given.dev or given.data
     given.workdir.mkdir(parents=True, exist_ok=True)
     for split, source, count in zip(("train", "dev"), sources, counts, strict=True):
-        rows = [*map(task.as_row, task.read(source, split, "utf-8"))]
+        rows = [*map(reader.as_row, reader.read(source, split, "utf-8"))]
         rows = [row for row in rows if row.get("level") != "high"]
         if len(rows) < count:
             raise roberta_jax.InputError(f"{source} has fewer than {count:,} {split} questions.")

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.cli import cpu_memory, process
-from roberta_jax.workflows.settings import PRECISIONS
+from roberta_jax.runs.overrides import PRECISIONS
 
 OURS = "roberta_jax"
 # The command line tunes its allocator, so the peer runs with and without that.
@@ -65,7 +65,7 @@ def describe_machine(given: argparse.Namespace) -> Figures:
     import jax
 
     from benchmarks import ours
-    from roberta_jax.training.hardware import has_fast_bfloat16
+    from roberta_jax.devices.hardware import has_fast_bfloat16
 
     if given.case == "predict":
         from benchmarks import peer

@@ -2,10 +2,10 @@
 
 import argparse
 
-from roberta_jax.training.absent_tpu import topology_devices
-from roberta_jax.training.hardware import GIB, memory_bytes
-from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
-from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.devices.absent_tpu import topology_devices
+from roberta_jax.devices.hardware import GIB, memory_bytes
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
 
 PODS = ("v4:4x4x4", "v5e:16x16", "v6e:16x16")
 SLICE = "v5e:2x4"
@@ -19,8 +19,8 @@ CASES = [*((name, pod) for pod in PODS for name in PRETRAINING), *((x, SLICE) fo
 
 
 def row(name: str, topology: str, init: str | None) -> str:
-    config = resolve_config(name)
-    model = None if config.model.get("layers") else init
+    config = resolve_settings(name)
+    model = None if config.values.get("model.layers") else init
     step = PlannedStep(config, planned_architecture(config, model), topology_devices(topology))
     shape, devices = step.shape(max_rows=None), step.runtime.devices
     used = step.memory(shape)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.settings import Settings
 
 VOCAB_SIZE = 50_265
 
@@ -24,14 +24,14 @@ class Work:
     flops_per_token: float | None = None
 
 
-def pretraining_config(given: argparse.Namespace) -> ConfigDict:
+def pretraining_config(given: argparse.Namespace) -> Settings:
     settings = {"train.batch_size": given.rows, "data.max_length": given.length}
-    return resolve_config(given.preset, settings | _common_settings(given))
+    return resolve_settings(given.preset, settings | _common_settings(given))
 
 
-def base_config(given: argparse.Namespace) -> ConfigDict:
+def base_config(given: argparse.Namespace) -> Settings:
     """For the size of the model that is fine-tuned or predicts."""
-    return resolve_config("pretrain:base", _common_settings(given))
+    return resolve_settings("pretrain:base", _common_settings(given))
 
 
 def _common_settings(given: argparse.Namespace) -> dict[str, Any]:
@@ -39,9 +39,9 @@ def _common_settings(given: argparse.Namespace) -> dict[str, Any]:
     return {"train.precision": given.precision, **layers}
 
 
-def random_rows(config: ConfigDict) -> dict[str, np.ndarray]:
+def random_rows(config: Settings) -> dict[str, np.ndarray]:
     rng, shape = np.random.default_rng(0), (config.train.batch_size, config.data.max_length)
-    slots = int(config.data.mask_rate * (shape[1] - 2)) + 1
+    slots = int(config["data.mask_rate"] * (shape[1] - 2)) + 1
     ids = rng.integers(4, VOCAB_SIZE, shape, np.int32)
     positions = rng.random(shape).argsort()[:, :slots].astype(np.int32)
     return {

@@ -7,9 +7,8 @@ from .common import finetuning_config
 
 
 def get_config() -> ConfigDict:
-    # The run chooses the length and the rate from the size of the data and of the model.
-    config = finetuning_config("classify", epochs=None, batch_size=16)
-    config.optimizer.update(learning_rate=placeholder(float), weight_decay=0.1)
+    config = finetuning_config("classify")
+    config.optimizer.weight_decay = 0.1
     config.train.best_margin = 2.0
     config.data.update(
         text_columns=(),  # `text`, and `text_pair` if the file has it.

@@ -45,8 +45,10 @@ def common_config(task: str) -> ConfigDict:
     )
 
 
-def finetuning_config(task: str, epochs: float | None, batch_size: int) -> ConfigDict:
+def finetuning_config(task: str, epochs: float | None = None, batch_size: int = 16) -> ConfigDict:
+    """A run chooses a length and a rate that are left open, from the size of data and model."""
     config = common_config(task)
+    config.optimizer.learning_rate = placeholder(float)
     config.train.update(epochs=epochs, batch_size=batch_size, keep_last=1)
     config.data.update(pack=True, dev_share=placeholder(float))
     config.augment = ConfigDict({"method": "none", "copies": 0, "alpha": placeholder(float)})

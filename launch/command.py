@@ -14,6 +14,7 @@ MULTI_HOST_COMMANDS = ("check", "pretrain", "finetune", "evaluate")
 PREEMPTED_EXIT_CODES = (75, 128 + signal.SIGTERM)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
+_CONFIG_OPTIONS = ("--config", "--task")
 _MODEL_OPTIONS = ("--init", "--tokenizer", "")
 
 
@@ -82,9 +83,9 @@ def local_paths(command: Sequence[str]) -> list[str]:
 
 
 def move_config(command: Sequence[str], folder: str) -> tuple[list[str], Path | None]:
-    """Point `--config` at a copy of its file in `folder`. Also return the file to copy, if any."""
+    """Point the command at a copy of its config in `folder`. Also return any file to copy."""
     moved = list(command)
-    configs = [argument for argument in arguments_of(command) if argument.option == "--config"]
+    configs = [argument for argument in arguments_of(command) if argument.option in _CONFIG_OPTIONS]
     match = re.fullmatch(r"(.*\.py)(:[^/]*)?", configs[-1].value, re.DOTALL) if configs else None
     if match is None:
         return moved, None

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 from roberta_jax.errors import InputError, Preempted, RunError
 
 if TYPE_CHECKING:
+    from roberta_jax.experiments.report import report
+    from roberta_jax.experiments.submission import submission
+    from roberta_jax.experiments.sweep import sweep
+    from roberta_jax.inference.model import load
     from roberta_jax.workflows.augment import augment
     from roberta_jax.workflows.check import check
     from roberta_jax.workflows.demo import demo
     from roberta_jax.workflows.evaluate import evaluate
     from roberta_jax.workflows.export import export
     from roberta_jax.workflows.finetune import finetune
-    from roberta_jax.workflows.loaded_model import load
     from roberta_jax.workflows.plan import plan
     from roberta_jax.workflows.predict import predict
     from roberta_jax.workflows.prepare import prepare
     from roberta_jax.workflows.pretrain import pretrain
-    from roberta_jax.workflows.report import report
-    from roberta_jax.workflows.submission import submission
-    from roberta_jax.workflows.sweep import sweep
     from roberta_jax.workflows.tokenizer import train_tokenizer
 
 __all__ = [
@@ -47,7 +47,13 @@ __all__ = [
     "train_tokenizer",
 ]
 # Any other function lives in the workflow module of its own name.
-_MODULES = {"load": "loaded_model", "train_tokenizer": "tokenizer"}
+_MODULES = {
+    "load": "inference.model",
+    "report": "experiments.report",
+    "submission": "experiments.submission",
+    "sweep": "experiments.sweep",
+    "train_tokenizer": "workflows.tokenizer",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -55,7 +61,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     seeded = random.getstate()  # Importing Rich draws a number.
     with _root_logger_left_alone():
-        module = importlib.import_module(f"{__name__}.workflows.{_MODULES.get(name, name)}")
+        module = importlib.import_module(f"{__name__}.{_MODULES.get(name, f'workflows.{name}')}")
     random.setstate(seeded)
     function = globals()[name] = _root_logger_left_alone()(getattr(module, name))
     function.__module__ = __name__  # Where pickle looks for it.

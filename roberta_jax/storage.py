@@ -118,7 +118,7 @@ def read_json(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def interpreting(path: Path) -> Iterator[None]:
+def refusing_damage(path: Path) -> Iterator[None]:
     """Wrap the code that relies on a stored file's layout."""
     try:
         yield

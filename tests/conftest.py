@@ -15,9 +15,9 @@ import jax
 import pytest
 
 import roberta_jax
+from roberta_jax.devices.sharding import Devices
 from roberta_jax.storage import as_path
-from roberta_jax.text.tokenizer_training import train_tokenizer
-from roberta_jax.training.sharding import Devices
+from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import support
 
 jax.config.update("jax_num_cpu_devices", 8)

@@ -8,11 +8,10 @@ import transformers
 
 import roberta_jax
 from roberta_jax.checkpoints.locate import open_model
-from roberta_jax.checkpoints.tensor_names import to_tensors
+from roberta_jax.checkpoints.tensor_names import TensorNames
 from roberta_jax.corpus.masking import Masker
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Head
-from roberta_jax.tasks.mlm import row_results
+from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.tasks.mlm.objective import row_results
 from roberta_jax.text.shuffling import random_bits
 
 
@@ -47,7 +46,7 @@ def check_loss_and_gradients(name, texts, compute):
     lengths = np.array([len(row) for row in ids])
     padded = np.array([row + [0] * (lengths.max() - len(row)) for row in ids])
     batch = Masker(stored.tokenizer)((padded, lengths), random_bits(np.arange(len(ids))))
-    model = roberta(stored.architecture, Head("mlm"), compute)
+    model = MaskedLM().blueprint(stored.architecture, compute)
     loss, gradients = jax.jit(
         jax.value_and_grad(
             lambda p: row_results(model.bind(p), batch)["mlm"].sum() / batch["is_real"].sum()
@@ -57,7 +56,7 @@ def check_loss_and_gradients(name, texts, compute):
     their_loss = theirs(**torch_inputs(batch)).loss
     their_loss.backward()
     expected = {key: parameter.grad.numpy() for key, parameter in theirs.named_parameters()}
-    found = to_tensors(gradients, "mlm")
+    found = TensorNames(stored.architecture, MaskedLM()).to_tensors(gradients)
     assert found.keys() == expected.keys()
     largest = max(np.abs(gradient).max() for gradient in expected.values())
     error = max(np.abs(found[key] - expected[key]).max() for key in expected) / largest

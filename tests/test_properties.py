@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 
 from roberta_jax import InputError
+from roberta_jax.batching.encoded import Encoded, Fields
+from roberta_jax.batching.packing import prediction_batches
+from roberta_jax.batching.shapes import Capacity
 from roberta_jax.corpus.masking import Masker
 from roberta_jax.corpus.sources import RawText
-from roberta_jax.tasks.packing import Encoded, prediction_batches
-from roberta_jax.tasks.squad_data import Answer, Question
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.inputs import read_inputs
-from roberta_jax.training.batch_shape import Capacity
+from roberta_jax.tasks.squad.questions import Answer, Question
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.inputs import read_inputs
 from tests import support
 from tests.tasks.gold_spans import through_labels
 from tests.tasks.samples import task_for
@@ -72,9 +73,9 @@ def test_a_table_is_the_same_however_it_is_saved(tmp_path):
         mark = rng.choice(".,") if is_numeric else "."
         rows = [(x, str(y).replace(".", mark)) for x, y in zip(texts, labels, strict=True)]
         lines = "\n\n".join(json.dumps({"text": x, "Label": y}) for x, y in rows)
-        task = task_for("classify", None, {"data.regression": is_numeric})
+        task = task_for("classify", {"data.regression": is_numeric})
         for name, content in (("a.csv", spreadsheet(rng, rows)), ("a.jsonl", lines)):
-            found = task.read(saved(rng, tmp_path / name, content), "train", "utf-8")
+            found = task.reader.read(saved(rng, tmp_path / name, content), "train", "utf-8")
             assert [(*x.texts, x.label) for x in found] == [*zip(texts, labels, strict=True)]
 
 
@@ -178,14 +179,14 @@ _CHOICE = {"context": "He did.", "question": "Who?", "options": ["he", "she"], "
     ids=range(6),
 )
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, preset, name, content):
-    rng, task, refused = random.Random(0), task_for(preset, None), 0
+    rng, task, refused = random.Random(0), task_for(preset), 0
     noise = [*'",;\t\n\r\0[]{}:\\', "null", "1e999", '""', "[]", "{}", "\udcff", ""]
     for _ in range(300):
         start = rng.randrange(len(content))
         damaged = content[:start] + rng.choice(noise) + content[start + rng.randrange(8) :]
         (tmp_path / name).write_text(damaged, errors="surrogateescape")
         try:
-            task.read(str(tmp_path / name), "train", "utf-8")
+            task.reader.read(str(tmp_path / name), "train", "utf-8")
         except InputError as error:
             assert name in str(error)
             refused += 1
@@ -199,7 +200,9 @@ def test_packing_places_every_sequence_once_and_whole():
         sequences = [Encoded([n + 5] * rng.randint(1, longest)) for n in range(rng.randint(1, 60))]
         capacity = Capacity(rng.choice([1, 3, 8]), longest, rng.choice([64, 2048]))
         found = {}
-        for rows, batch in prediction_batches(sequences, capacity, 16, pack=rng.random() < 0.7):
+        for rows, batch in prediction_batches(
+            sequences, Fields(), capacity, 16, pack=rng.random() < 0.7
+        ):
             assert len(batch["input_ids"]) % capacity.shards == 0
             assert batch["is_real"].sum() == sum(map(len, rows))
             for row, indices in enumerate(rows):
@@ -241,6 +244,6 @@ def test_an_answer_between_spaces_comes_back_exactly(tokenizers, kind):
         first = rng.randrange(len(parts))
         answer = Answer("".join(parts[first : first + 2]).strip(), len("".join(parts[:first])))
         settings = {"data.max_length": rng.randint(56, 200), "data.window_overlap": 30}
-        task = task_for("squad:v1", tokenizers[kind], settings)
+        task = task_for("squad:v1", settings)
         (found,) = through_labels(task, [Question("Who?", "".join(parts), (answer,))])
         assert (found["answer"], found["start"]) == answer

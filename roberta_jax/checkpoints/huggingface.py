@@ -1,6 +1,5 @@
 """Read and write the folders that Transformers uses. Nothing here unpickles or runs code."""
 
-import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,84 +8,67 @@ import safetensors
 import safetensors.numpy
 
 from roberta_jax.checkpoints.stored_model import StoredModel
-from roberta_jax.checkpoints.tensor_names import Tensors, from_tensors, to_tensors
+from roberta_jax.checkpoints.tensor_names import TensorNames
 from roberta_jax.errors import InputError
+from roberta_jax.model.architecture import Tensors, TransformersConfig
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.model.spec import FIRST_POSITION, Architecture, Head, HeadKind
+from roberta_jax.model.families import BY_MODEL_TYPE
+from roberta_jax.model.heads import HEADS, OwnHead, stored_head, transformers_head
+from roberta_jax.model.heads.head import Head
 from roberta_jax.storage import (
     Path,
     as_path,
     check_version,
-    interpreting,
     read_json,
+    refusing_damage,
     write_json,
     write_whole,
 )
-from roberta_jax.text.tokenizer_formats import read_tokenizer
+from roberta_jax.text.tokenizers.formats import read_tokenizer
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 # Also matches a large model's parts and their index.
 WEIGHTS_PATTERN = "model*.safetensors*"
-MODEL_TYPES = ("roberta", "xlm-roberta", "camembert")
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
 FORMAT_VERSION = 1
-
-MODEL_CLASSES: dict[HeadKind, str] = {
-    "mlm": "ForMaskedLM",
-    "classification": "ForSequenceClassification",
-    "regression": "ForSequenceClassification",
-    "choice": "ForMultipleChoice",
-    "span": "ForQuestionAnswering",
-}
-_SIZES = {
-    "vocab_size": "vocab_size",
-    "layers": "num_hidden_layers",
-    "hidden_size": "hidden_size",
-    "heads": "num_attention_heads",
-    "feed_forward_size": "intermediate_size",
-    "norm_epsilon": "layer_norm_eps",
-}
-# What the encoder computes; a config that says otherwise describes another model.
-_FIXED = {
-    "hidden_act": "gelu",
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "tie_word_embeddings": True,
-}
 _FLOAT_TYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
     "BF16": jnp.bfloat16,
 }
-_POSITIONS = "roberta.embeddings.position_embeddings.weight"
-_SEGMENTS = "roberta.embeddings.token_type_embeddings.weight"
 
 
-def read_huggingface(folder: Path, name: str) -> StoredModel:
-    with interpreting(folder / CONFIG_FILE):
-        return _described_model(read_json(folder / CONFIG_FILE), folder, name)
+def read_huggingface(folder: Path, name: str, own_head: OwnHead = None) -> StoredModel:
+    with refusing_damage(folder / CONFIG_FILE):
+        return _described_model(read_json(folder / CONFIG_FILE), folder, name, own_head)
 
 
-def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredModel:
-    if config.get("model_type") not in MODEL_TYPES:
+def _described_model(
+    config: TransformersConfig, folder: Path, name: str, own_head: OwnHead
+) -> StoredModel:
+    if (model_type := config.get("model_type")) not in BY_MODEL_TYPE:
         raise InputError(
-            f"{name} is a {config.get('model_type')!r} model; supported: {', '.join(MODEL_TYPES)}."
+            f"{name} is a {model_type!r} model; supported: {', '.join(BY_MODEL_TYPE)}."
         )
-    for key, value in _FIXED.items():
-        if config.get(key, value) != value:
-            raise InputError(f"{name} has {key}={config[key]!r}; only {value!r} is supported.")
-    # Transformers numbers positions from the padding id plus one.
-    shift = config.get("pad_token_id", 1) + 1 - FIRST_POSITION
-    sizes = {ours: config[theirs] for ours, theirs in _SIZES.items()}
-    architecture = Architecture(**sizes, positions=config["max_position_embeddings"] - shift)
-    head = _head(config)
-    read = functools.partial(_read_parameters, folder, name, head.kind if head else "mlm", shift)
-    ours = config.get(OUR_ENTRY, {})
-    if ours:
+    architecture = BY_MODEL_TYPE[model_type].from_transformers(config, name)
+    if ours := config.get(OUR_ENTRY, {}):
         check_version(ours, folder / CONFIG_FILE, FORMAT_VERSION)
+    head = (
+        stored_head(ours["head"], own_head)
+        if "head" in ours
+        else transformers_head(config, own_head)
+    )
+
+    def read(shapes: Parameters) -> Parameters:
+        tensors, prefix = _read_weights(folder, name), f"{architecture.tensor_prefix}."
+        if not any(key.startswith(prefix) for key in tensors):  # A bare encoder's.
+            tensors = {prefix + key: tensor for key, tensor in tensors.items()}
+        tensors = architecture.imported(tensors, config)
+        return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
+
     origin = {"model": folder.name if folder == as_path(name) else name}
     return StoredModel(
         name,
@@ -101,40 +83,17 @@ def _described_model(config: dict[str, Any], folder: Path, name: str) -> StoredM
     )
 
 
-def _head(config: dict[str, Any]) -> Head | None:
-    model_class = (config.get("architectures") or [""])[0]
-    kind = next(
-        (kind for kind, ending in MODEL_CLASSES.items() if model_class.endswith(ending)), None
-    )
-    if kind != "classification":
-        return Head(kind) if kind else None
-    if config.get("problem_type") == "multi_label_classification":
-        return None
-    # Transformers leaves the names out when they are its defaults.
-    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    labels = tuple(str(names[index]) for index in sorted(names, key=int))
-    return Head("classification", labels) if len(labels) > 1 else Head("regression")
-
-
-def _read_parameters(
-    folder: Path, name: str, kind: HeadKind, shift: int, shapes: Parameters
-) -> Parameters:
+def _read_weights(folder: Path, name: str) -> Tensors:
     files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
     if not files[0].exists() and index.exists():
-        with interpreting(index):
+        with refusing_damage(index):
             files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
     if not files[0].exists():
         raise InputError(
             f"{name} has no model.safetensors. Pickled weights are not read; load them in "
             "Transformers and call save_pretrained to convert them."
         )
-    tensors = {key: tensor for file in files for key, tensor in _read_tensors(file).items()}
-    if not any(key.startswith("roberta.") for key in tensors):
-        tensors = {f"roberta.{key}": tensor for key, tensor in tensors.items()}
-    if _POSITIONS in tensors and _SEGMENTS in tensors:
-        tensors[_POSITIONS] = _shift_rows(tensors[_POSITIONS], -shift)
-        tensors[_SEGMENTS] = tensors[_SEGMENTS][:1]
-    return from_tensors(tensors, shapes, kind, name)
+    return {key: tensor for file in files for key, tensor in _read_tensors(file).items()}
 
 
 def _read_tensors(file: Path) -> Tensors:
@@ -151,25 +110,14 @@ def _read_tensors(file: Path) -> Tensors:
     }
 
 
-def _shift_rows(table: np.ndarray, by: int) -> np.ndarray:
-    return np.pad(table, ((by, 0), (0, 0))) if by >= 0 else table[-by:]
-
-
 def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
-    """Transformers has no answerability classifier, so that one is left out."""
     architecture, tokenizer = model.architecture, model.tokenizer
-    shift = tokenizer.pad + 1 - FIRST_POSITION
-    tensors = to_tensors({part: model.parameters[part] for part in ("encoder", "head")}, head.kind)
-    tensors[_POSITIONS] = _shift_rows(tensors[_POSITIONS], shift)
+    parameters, of_head = head.to_transformers(model.parameters)
     config = {
-        "model_type": "roberta",
-        "architectures": [f"Roberta{MODEL_CLASSES[head.kind]}"],
-        **{theirs: getattr(architecture, ours) for ours, theirs in _SIZES.items()},
-        **_FIXED,
-        "max_position_embeddings": architecture.positions + shift,
-        "type_vocab_size": 1,
+        "model_type": architecture.model_types[0],
+        "architectures": [f"{architecture.transformers_class}{head.transformers_class}"],
+        **architecture.to_transformers(tokenizer.pad),
         "bos_token_id": tokenizer.bos,
-        "pad_token_id": tokenizer.pad,
         "eos_token_id": tokenizer.eos,
         OUR_ENTRY: {
             "format_version": FORMAT_VERSION,
@@ -177,20 +125,11 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
             "trained_on": model.trained_on,
             "trained_length": model.trained_length,
             "history": model.read_history(),
+            **({} if type(head) in HEADS else {"head": head.stored()}),
         },
+        **of_head,
     }
-    if head.kind == "classification":
-        config["id2label"] = dict(enumerate(head.labels))
-        config["label2id"] = {label: index for index, label in enumerate(head.labels)}
-    if head.kind == "regression":
-        config |= {"problem_type": "regression", "id2label": {0: "value"}, "label2id": {"value": 0}}
-        # The exported model answers in the user's units.
-        low, high = head.value_range
-        weight, bias = "classifier.out_proj.weight", "classifier.out_proj.bias"
-        tensors |= {
-            weight: tensors[weight] * (high - low),
-            bias: tensors[bias] * (high - low) + low,
-        }
+    tensors = architecture.exported(TensorNames(architecture, head).to_tensors(parameters), config)
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
     tokenizer.save(folder, model.trained_length or architecture.max_length)
     write_json(folder / CONFIG_FILE, config)

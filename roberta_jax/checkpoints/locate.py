@@ -14,24 +14,25 @@ from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folde
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads import OwnHead, stored_head
 from roberta_jax.storage import Path, PathLike, as_name, as_path
-from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
-from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES, read_tokenizer
+from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES, read_tokenizer
+from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
-def open_model(source: PathLike) -> StoredModel:
+def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
     name, step = _split_step(as_name(source))
     folder = _folder(name, [CONFIG_FILE, WEIGHTS_PATTERN, *TOKENIZER_FILES])
     if is_run_folder(folder):
-        return _open_run(RunFolder(folder), str(source), step)
+        return _open_run(RunFolder(folder), str(source), step, own_head)
     if step is not None or not (folder / CONFIG_FILE).exists():
         raise InputError(
             f"{source} is neither a run folder (with {RUN_FILE}) nor a Hugging Face model "
             f"(with {CONFIG_FILE})."
         )
-    return read_huggingface(folder, name)
+    return read_huggingface(folder, name, own_head)
 
 
 def open_tokenizer(source: PathLike) -> Tokenizer:
@@ -78,7 +79,7 @@ def _folder(name: str, hub_files: Sequence[str]) -> Path:
         ) from None
 
 
-def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
+def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) -> StoredModel:
     record, steps = run.read(), run.checkpoints.steps()
     if not steps:
         raise InputError(f"{run.path} has no finished checkpoint yet.")
@@ -88,7 +89,7 @@ def _open_run(run: RunFolder, name: str, step: int | None) -> StoredModel:
     return StoredModel(
         name,
         record.architecture,
-        record.head,
+        stored_head(record.head, own_head),
         run.read_tokenizer(),
         read,
         record.config,

@@ -41,9 +41,10 @@ class CheckpointStore:
         write_json(self.path(step) / "progress" / "metadata", progress)
 
     def read_parameters(self, step: int, shapes: Parameters) -> Parameters:
-        """Read NumPy arrays, whatever devices wrote them."""
+        """Read those in `shapes` as NumPy arrays, whatever devices wrote them."""
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-        return self._restore(step, "parameters", shapes, as_numpy)
+        leaves_out_head = shapes.keys() == {"encoder"}
+        return self._restore(step, "parameters", shapes, as_numpy, leaves_out_head)
 
     def read_sharded(self, step: int, item: str, shapes: Any) -> Any:
         """Read each array straight into the sharding that `shapes` gives it."""
@@ -71,9 +72,13 @@ class CheckpointStore:
         with reaching(self.path(step)):
             return exists(self.path(step) / COMMIT_FILE)
 
-    def _restore(self, step: int, item: str, shapes: Any, restore_args: Any) -> Any:
+    def _restore(
+        self, step: int, item: str, shapes: Any, restore_args: Any, partial_restore: bool = False
+    ) -> Any:
         # The bare handler has no barrier, so a host that meets damage strands no other.
-        arguments = ocp.args.PyTreeRestore(shapes, restore_args=restore_args)
+        arguments = ocp.args.PyTreeRestore(
+            shapes, restore_args=restore_args, partial_restore=partial_restore
+        )
         folder = self.path(step) / item
         with reading_checkpoint(self.path(step)):
             folder.stat()  # Orbax takes a folder that the disk fails to show for a missing one.

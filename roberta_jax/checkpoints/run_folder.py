@@ -5,6 +5,7 @@ import importlib.metadata
 import itertools
 import json
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,16 +13,21 @@ from roberta_jax.checkpoints.orbax_store import CheckpointStore
 from roberta_jax.checkpoints.read_errors import exists, reaching
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
-from roberta_jax.model.spec import Architecture, Head
-from roberta_jax.storage import Path, as_path, interpreting, read_versioned, write_json
-from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
-from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES, read_tokenizer
+from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.families import stored_architecture
+from roberta_jax.model.heads import stored_head
+from roberta_jax.storage import Path, as_path, read_versioned, refusing_damage, write_json
+from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES, read_tokenizer
+from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 _TOKENIZER_FILES = (*TOKENIZER_FILES, "tokenizer_config.json")
+_NO_EFFECT_ON_RESULTS = re.compile(
+    r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile)"
+)
 _PACKAGES = ("roberta-jax", "jax", "flax", "optax", "orbax-checkpoint", "tokenizers")
 
 
@@ -29,11 +35,12 @@ _PACKAGES = ("roberta-jax", "jax", "flax", "optax", "orbax-checkpoint", "tokeniz
 class RunRecord:
     config: dict[str, Any]  # By dotted key.
     architecture: Architecture
-    head: Head
+    head: dict[str, Any]  # As stored, because only the user's config may know its kind.
     # What may not differ when the run resumes.
     identity: dict[str, Any]
     # The arguments as the user gave them; for people to read.
     sources: dict[str, Any]
+    metric: str | None = None  # The score that stands for the run; version 1 lacks it.
     steps: int = 0  # At which the run is finished.
     trained_length: int | None = None  # See `StoredModel`.
     # The `history` of the model that it started from.
@@ -55,6 +62,11 @@ class RunRecord:
             files["dev"] = _short(dev)
         own = {"task": self.config["task"], **files, "step": step, "steps": self.steps}
         return [*self.earlier, own | ({"changes": self.changes} if self.changes else {})]
+
+
+def affecting_results(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the keys that change only speed, memory or what is kept."""
+    return {key: value for key, value in config.items() if not _NO_EFFECT_ON_RESULTS.match(key)}
 
 
 def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,11 +99,9 @@ class RunFolder:
 
     def read(self) -> RunRecord:
         stored = self._stored()
-        with interpreting(self.path / RUN_FILE):
-            head: Any = {
-                key: tuple(x) if isinstance(x, list) else x for key, x in stored["head"].items()
-            }
-            stored |= {"architecture": Architecture(**stored["architecture"]), "head": Head(**head)}
+        with refusing_damage(self.path / RUN_FILE):
+            stored_head(stored["head"])  # So that damage shows here.
+            stored["architecture"] = stored_architecture(stored["architecture"])
             if stored["format_version"] == 1:
                 stored["config"] = with_later_keys(stored["config"])
                 stored["identity"] = _identity_of_version_1(stored["identity"], stored["sources"])
@@ -142,7 +152,8 @@ class RunFolder:
             record = changed if keys else started
         versions = {package: _version(package) for package in _PACKAGES}
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
-        write_json(self.path / RUN_FILE, stored | {"versions": versions})
+        stored |= {"architecture": record.architecture.stored(), "versions": versions}
+        write_json(self.path / RUN_FILE, stored)
         if not started:
             tokenizer.save(self.path)
 

@@ -10,18 +10,19 @@ from typing import Any
 import jax
 
 from roberta_jax.errors import InputError
-from roberta_jax.model.blueprint import Parameters
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
+from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.blueprint import Blueprint, Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.heads.head import Head
 from roberta_jax.storage import Path
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
     name: str
     architecture: Architecture
-    head: Head | None  # None for a bare encoder.
+    head: Head | None  # None for a bare encoder, and for a kind that is unknown here.
     tokenizer: Tokenizer
     # Takes the shapes of the arrays that the model should have.
     read: Callable[[Parameters], Parameters]
@@ -47,8 +48,25 @@ class StoredModel:
     @functools.cached_property
     def parameters(self) -> Parameters:
         """Float32 NumPy arrays."""
-        shapes = roberta(self.architecture, self.head or Head("mlm"), Compute()).shapes
-        return self.read(shapes if self.head else {"encoder": shapes["encoder"]})
+        if self.head:
+            return self.read(self.head.blueprint(self.architecture, Compute()).shapes)
+        encoder = Blueprint.of(functools.partial(self.architecture.encoder, Compute()))
+        return self.read({"encoder": encoder.shapes})
+
+    @property
+    def required_head(self) -> Head:
+        self.check_own_task_is_named(is_named=self.head is not None)
+        if self.head is None:
+            raise InputError(f"{self.name} has no head that can be used here. Fine-tune it first.")
+        return self.head
+
+    def check_own_task_is_named(self, is_named: bool) -> None:
+        """A stored model never makes us import code, so the user has to name it."""
+        if (own := self.config.get("task_class")) and not is_named:
+            raise InputError(
+                f"{self.name} was trained with the task class {own}. Name the config file that "
+                "has it with --task FILE.py."
+            )
 
     @property
     def fingerprint(self) -> str:

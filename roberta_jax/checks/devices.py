@@ -10,9 +10,9 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from roberta_jax.checks.verdict import Verdict
-from roberta_jax.model.spec import AttentionBackend
-from roberta_jax.training.kernel_trial import Workload, try_kernels
-from roberta_jax.training.sharding import Devices
+from roberta_jax.devices.kernel_trial import Workload, try_kernels
+from roberta_jax.devices.sharding import Devices
+from roberta_jax.model.compute import AttentionBackend
 from roberta_jax.wording import counted
 
 VALUES_PER_DEVICE = 2**16

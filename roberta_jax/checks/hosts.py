@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax._src.distributed import global_state
 
-from roberta_jax.training.cluster import is_leader, wait_seconds
+from roberta_jax.devices.cluster import is_leader, wait_seconds
 
 POLL_SECONDS = 0.1
 _rounds = itertools.count()

@@ -12,14 +12,15 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from roberta_jax.checks.verdict import Verdict
+from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.model.axes import TENSOR
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.families.roberta import Roberta
+from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.model.layers import INITIAL_DEVIATION
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
-from roberta_jax.tasks.mlm import MaskedLMObjective
+from roberta_jax.tasks.mlm.objective import MaskedLMObjective
 from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Batch, Devices
 from roberta_jax.training.step import State, Trainer
 
 # A row's tokens all come from one topic, so a masked one can be told only by attending to others.
@@ -37,7 +38,7 @@ class SmallRun:
     def __init__(self, devices: Devices, compute: Compute, head_size: int) -> None:
         tensor = devices.mesh.shape[TENSOR]
         heads = math.ceil(MIN_WIDTH / head_size / tensor) * tensor
-        self._architecture = Architecture(MASK + 1, 2, heads * head_size, heads, 2 * MIN_WIDTH)
+        self._architecture = Roberta(MASK + 1, 2, heads * head_size, heads, 2 * MIN_WIDTH)
         self._devices = devices
         # Checks that need the same step share its compilation.
         self._trainer = functools.cache(self._make_trainer)
@@ -86,7 +87,7 @@ class SmallRun:
         # Wider layers take smaller steps.
         rate = LEARNING_RATE * MIN_WIDTH / self._architecture.hidden_size
         optimizer = Optimizer(MAX_UPDATES, rate, warmup=5, weight_decay=0)
-        model = roberta(self._architecture, Head("mlm"), compute)
+        model = MaskedLM().blueprint(self._architecture, compute)
         return Trainer(model, MaskedLMObjective(), optimizer, self._devices, seed=0)
 
     def _fresh_state(self) -> State:

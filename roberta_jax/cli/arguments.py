@@ -16,6 +16,7 @@ TAKES_OVERRIDES = (
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
 _MODELS = f"{_MODEL}; several, joined by commas, are an ensemble"
 _TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
+_TASK = "a preset, or the FILE.py of your own task (default: the model's)"
 _OVERRIDES = "--config.KEY=VALUE overrides a setting; docs/configuration.md lists the keys."
 
 
@@ -76,13 +77,13 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "Score a model on a data set.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODELS)
     evaluate.add_argument("--data", required=True, nargs="+", action="extend", metavar="PATH")
-    evaluate.add_argument("--task", metavar="NAME", help="mlm or a preset (default: the model's)")
+    evaluate.add_argument("--task", help=f"mlm, {_TASK}")
     evaluate.add_argument("--split", metavar="NAME", help="default: the dev or held-out part")
     evaluate.add_argument("--predictions", metavar="FILE", help="also write every prediction")
 
     predict = command("predict", "Print one JSON line for each input.")
     predict.add_argument("model", metavar="MODEL", help=_MODELS)
-    predict.add_argument("--task", metavar="NAME", help="a preset (default: the model's)")
+    predict.add_argument("--task", help=_TASK)
     predict.add_argument(
         "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
     )
@@ -90,6 +91,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", "Write a Hugging Face folder.", False)
     export.add_argument("model", metavar="MODEL", help=_MODEL)
     export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument("--task", metavar="FILE.py", help="the config, if the head is your own")
 
     augment = command("augment", "Print a file with augmented copies of its rows.")
     augment.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines or text lines")

@@ -15,7 +15,7 @@ def tune_for_cpu() -> None:
     """Call it before JAX starts its devices. An accelerator's host is left as it is."""
     import jax
 
-    from roberta_jax.training.accelerators import has_tpu
+    from roberta_jax.devices.accelerators import has_tpu
 
     chosen = jax.config.values["jax_platforms"]
     # A GPU needs a plug-in.

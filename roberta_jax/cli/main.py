@@ -96,12 +96,12 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
 
 def _check(words: list[str]) -> None:
     """A mistyped flag or key should show before any machine is rented."""
-    from roberta_jax.workflows.settings import resolve_config
+    from roberta_jax.runs.config import resolve_settings
 
     words, overrides = split_overrides(words)
     if config := getattr(build_parser().parse_args(words), "config", None):
         with contextlib.redirect_stdout(sys.stderr):
-            resolve_config(config, overrides)
+            resolve_settings(config, overrides)
 
 
 def _print(result: Any, file: TextIO, indent: int | None) -> None:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from roberta_jax.cli.cpu_memory import tune_for_cpu
-from roberta_jax.training import signals
-from roberta_jax.training.cluster_environment import describes_cluster
+from roberta_jax.devices import signals
+from roberta_jax.devices.cluster_environment import describes_cluster
 
 logger = logging.getLogger(__name__)
 
@@ -77,8 +77,8 @@ def set_up_jax(workdir: str = "") -> None:
     them in its workdir, which is also all that a new pod has from the last."""
     import jax
 
+    from roberta_jax.devices.absent_tpu import quieten_unused_libtpu
     from roberta_jax.storage import as_path, in_bucket
-    from roberta_jax.training.absent_tpu import quieten_unused_libtpu
 
     quieten_unused_libtpu()
     if jax.config.values["jax_compilation_cache_dir"] is not None:

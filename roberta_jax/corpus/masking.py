@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from roberta_jax.corpus.masking_graph import MaskingGraph

@@ -35,9 +35,9 @@ from roberta_jax.errors import InputError
 from roberta_jax.outputs import refuse_to_replace, writing_together
 from roberta_jax.progress import progress
 from roberta_jax.storage import Path, locked, read_json, remove_drafts, write_json, write_whole
-from roberta_jax.text.documents import DOCUMENT_END, READING_KEYS
-from roberta_jax.text.tokenizer import TOKENIZER_FILE, Tokenizer
-from roberta_jax.text.tokenizer_formats import read_tokenizer
+from roberta_jax.text.readers.documents import DOCUMENT_END, READING_KEYS
+from roberta_jax.text.tokenizers.formats import read_tokenizer
+from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)

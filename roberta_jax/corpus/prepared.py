@@ -20,9 +20,9 @@ from roberta_jax.storage import (
     as_path,
     bucket_files,
     in_bucket,
-    interpreting,
     read_ahead,
     read_versioned,
+    refusing_damage,
     write_json,
 )
 
@@ -64,7 +64,7 @@ class PreparedCorpus:
         stored = read_versioned(folder / MANIFEST, FORMAT_VERSION)
         del stored["format_version"]
         self.folder = folder
-        with interpreting(folder / MANIFEST):
+        with refusing_damage(folder / MANIFEST):
             self.manifest = Manifest(**stored)
             self.token_type = np.dtype(self.manifest.token_type)
         self.fingerprint = corpus_fingerprint(self.manifest.text, self.manifest.tokenizer)
@@ -116,5 +116,5 @@ class PreparedCorpus:
                 raise InputError(f"{path} is missing or cut short. Copy or prepare it again.")
 
     def _array(self, name: str) -> NDArray:
-        with interpreting(self.folder / name):
+        with refusing_damage(self.folder / name):
             return np.load(io.BytesIO((self.folder / name).read_bytes()), allow_pickle=False)

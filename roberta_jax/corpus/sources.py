@@ -11,8 +11,8 @@ from roberta_jax.errors import InputError
 from roberta_jax.outputs import check_apart
 from roberta_jax.progress import progress
 from roberta_jax.storage import Path, PathLike, as_name
-from roberta_jax.text.documents import Reading, file_lines, record_lines
-from roberta_jax.text.files import find_files
+from roberta_jax.text.readers.documents import Reading, file_lines, record_lines
+from roberta_jax.text.readers.files import find_files
 
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from roberta_jax.corpus.tensorflow import import_tensorflow
 from roberta_jax.errors import InputError
-from roberta_jax.text.records import Record
+from roberta_jax.text.readers.records import Record
 
 PREFIX = "tfds:"
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout
 from roberta_jax.model.fused_attention import KERNELS, ExampleIds, Heads, fused_attention
 from roberta_jax.model.products import matmul
-from roberta_jax.model.spec import Compute
 
 
 def attend(

@@ -10,9 +10,9 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from roberta_jax.model.axes import BATCH, TENSOR
+from roberta_jax.model.compute import AttentionBackend, Compute
 from roberta_jax.model.dropout import DropoutKey, row_seeds
 from roberta_jax.model.pallas_attention import pallas_attention
-from roberta_jax.model.spec import AttentionBackend, Compute
 
 Heads = Float[Array, "batch length head size"]
 ExampleIds = Int[Array, "batch length"]

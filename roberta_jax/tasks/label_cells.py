@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from roberta_jax.text.literals import unpacked
-from roberta_jax.text.records import Record
+from roberta_jax.text.readers.literals import unpacked
+from roberta_jax.text.readers.records import Record
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)

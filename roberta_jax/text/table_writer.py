@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from roberta_jax.text.records import Row
+from roberta_jax.text.readers.records import Row
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)

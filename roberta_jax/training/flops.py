@@ -1,6 +1,6 @@
 """The arithmetic in one training token, by formula."""
 
-from roberta_jax.model.spec import Architecture
+from roberta_jax.model.architecture import Architecture
 
 
 def training_flops_per_token(

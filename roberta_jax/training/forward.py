@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 import jax
 
+from roberta_jax.devices.cluster import waiting_for
+from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.model.blueprint import Blueprint, Parameters
-from roberta_jax.training.cluster import waiting_for
-from roberta_jax.training.sharding import Batch, Devices
 
-Note = TypeVar("Note")
+# Whatever the caller needs beside a result to tell what it is of.
+Tag = TypeVar("Tag")
 
 
 class Forward:
@@ -23,13 +24,13 @@ class Forward:
         )
 
     def __call__(
-        self, parameters: Parameters, batches: Iterable[tuple[Note, Batch]]
-    ) -> Iterator[tuple[Note, Any]]:
-        """Every host passes whole batches and gets all results, each with its batch's note."""
-        running: list[tuple[Note, Any]] = []
-        for note, batch in batches:
+        self, parameters: Parameters, batches: Iterable[tuple[Tag, Batch]]
+    ) -> Iterator[tuple[Tag, Any]]:
+        """Every host passes whole batches and gets all results, each with its batch's tag."""
+        running: list[tuple[Tag, Any]] = []
+        for tag, batch in batches:
             with waiting_for("an evaluation batch"), jax.set_mesh(self.devices.mesh):
-                running.append((note, self._jitted(parameters, self.devices.place_rows(batch))))
+                running.append((tag, self._jitted(parameters, self.devices.place_rows(batch))))
             # Results are read one batch late, so that the devices work while the host does.
             if len(running) == 2:
                 yield _fetch(*running.pop(0))
@@ -37,6 +38,6 @@ class Forward:
             yield _fetch(*running.pop())
 
 
-def _fetch(note: Note, result: Any) -> tuple[Note, Any]:
+def _fetch(tag: Tag, result: Any) -> tuple[Tag, Any]:
     with waiting_for("an evaluation batch"):
-        return note, jax.device_get(result)
+        return tag, jax.device_get(result)

@@ -4,30 +4,30 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import jax
 
 from roberta_jax.checkpoints.run_folder import RunFolder
-from roberta_jax.errors import Preempted, RunError
-from roberta_jax.progress import Report, progress
-from roberta_jax.training.cluster import is_leader, on_leader, waiting_for
-from roberta_jax.training.collapse import CollapseWatch
-from roberta_jax.training.logs import open_log
-from roberta_jax.training.profiler import Profiler
-from roberta_jax.training.saving import Progress, Saver, is_finite
-from roberta_jax.training.sharding import Batch
-from roberta_jax.training.signals import (
+from roberta_jax.devices.cluster import is_leader, on_leader, waiting_for
+from roberta_jax.devices.sharding import Batch
+from roberta_jax.devices.signals import (
     Signal,
     Signals,
     deferring_ctrl_c,
     deferring_sigterm,
     was_interrupted,
 )
+from roberta_jax.errors import Preempted, RunError
+from roberta_jax.progress import Report, progress
+from roberta_jax.training.collapse import CollapseWatch
+from roberta_jax.training.logs import open_log
+from roberta_jax.training.profiler import Profiler
+from roberta_jax.training.protocols import BestCheckpoint, Evaluation, TaskWithData
+from roberta_jax.training.saving import Progress, Saver, is_finite
 from roberta_jax.training.speedometer import Speedometer
 from roberta_jax.training.step import State, Trainer
-from roberta_jax.training.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -48,20 +48,11 @@ class Intervals:
     profile_steps: range
 
 
-@dataclasses.dataclass(frozen=True)
-class BestCheckpoint:
-    """For a task with a metric. A new highest score always makes a checkpoint the best."""
-
-    # Given a later checkpoint's scores and those with the highest metric, whether it wins.
-    is_as_good: Callable[[dict[str, Any], dict[str, Any]], bool]
-    on_change: Callable[[], None]  # Called on process 0.
-
-
 class Loop:
     def __init__(
         self,
         trainer: Trainer,
-        task: Task,
+        task: TaskWithData,
         run: RunFolder,
         intervals: Intervals,
         at: Progress,
@@ -70,13 +61,15 @@ class Loop:
     ) -> None:
         self._trainer, self._task, self._run, self._intervals = trainer, task, run, intervals
         self._at, self._speed, self._best = at, speed, best
-        # A task with a metric needs no watch: its run stands for its best checkpoint.
-        self._watch = None if task.metric else CollapseWatch(at)
-        keeps_spaced = not (task.metric or intervals.keep_every or at.milestones)
+        # A run that stands for its best checkpoint loses nothing by a collapse.
+        self._watch = None if best else CollapseWatch(at)
+        keeps_spaced = not (best or intervals.keep_every or at.milestones)
         self._saver = Saver(run.checkpoints, intervals.keep_last, at.step, keeps_spaced)
         self._signals = Signals(intervals.checkpoint_minutes)
         self._log = open_log(run.path, at.log_rows, at.step) if is_leader() else None
         self._profiler = Profiler(intervals.profile_steps, run.path / "tensorboard")
+        # The steps that the devices have been given, and whose metrics have not been read.
+        self._unread: list[tuple[int, dict[str, Any]]] = []
 
     def train(self, state: State, is_pretrained: bool) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
@@ -90,7 +83,7 @@ class Loop:
             if at.step < steps:
                 if self._watch and not at.lowest and (at.step or is_pretrained):
                     # A collapse could come before the first evaluation.
-                    self._watch.note_scores(self._task.evaluate(state.parameters))
+                    self._watch.note_scores(self._task.evaluate(state.parameters).scores)
                 batches = contextlib.closing(self._task.batches(range(at.step, steps)))
                 self._run_steps(state, stack.enter_context(batches), report)
             elif not at.evaluation or at.evaluation["step"] != steps:
@@ -102,45 +95,57 @@ class Loop:
         return at
 
     def _run_steps(self, state: State, batches: Iterable[Batch], report: Report) -> None:
-        at, intervals, steps = self._at, self._intervals, self._trainer.optimizer.steps
-        first = at.step + 1
-        unread: list[tuple[int, dict[str, Any]]] = []
-
-        def is_idle() -> bool:
-            return all(metrics["loss"].is_ready() for _, metrics in unread)
-
+        first, last = self._at.step + 1, self._trainer.optimizer.steps
         self._speed.restart()
-        for step, batch in enumerate(self._speed.fetching(batches, is_idle), first):
-            with waiting_for(f"step {step}"):
-                self._profiler.before(step, state)
-                state, metrics = self._trainer.update(
-                    state, batch, step - 1, self._signals.current()
-                )
-            unread.append((step, metrics))
-            # Metrics are read one step late, so that the devices never wait for the host.
-            signal = self._read(*unread.pop(0), report) if len(unread) == 2 else Signal.NONE
-            if jax.process_count() == 1:
-                if is_idle():  # The step is over already, as on a CPU that runs one at a time.
-                    self._read(*unread.pop(), report)
-                signal = self._signals.current()
-            evaluates = step == steps or _is_due(step, intervals.eval_every)
-            if _is_due(step, intervals.keep_every):
-                at.milestones.append(step)
-            if step in (steps, *at.milestones[-1:]) or _is_due(step, intervals.checkpoint_every):
-                signal = max(signal, Signal.SAVE)
-            if not (evaluates or signal or step == first):
-                continue
-            if unread:
-                signal = max(signal, self._read(*unread.pop(), report))
-            if evaluates:
-                with self._speed.paused():
-                    self._evaluate(state)
-            if signal or step in (at.best_step, at.good_step):
-                self._save(state)
-            if signal >= Signal.STOP and step < steps:
-                self._stop(signal)
+        for step, batch in enumerate(self._speed.fetching(batches, self._are_devices_idle), first):
+            state = self._start_update(step, state, batch)
+            signal = max(self._read_finished_steps(report), self._scheduled_save(step))
+            evaluates = step == last or _is_due(step, self._intervals.eval_every)
+            if signal or evaluates or step == first:
+                signal = max(signal, self._catch_up(report))
+                self._act_on(state, signal, evaluates)
             if step == first:  # Leave the compile time out.
                 self._speed.restart()
+
+    def _start_update(self, step: int, state: State, batch: Batch) -> State:
+        with waiting_for(f"step {step}"):
+            self._profiler.before(step, state)
+            state, metrics = self._trainer.update(state, batch, step - 1, self._signals.current())
+        self._unread.append((step, metrics))
+        return state
+
+    def _are_devices_idle(self) -> bool:
+        return all(metrics["loss"].is_ready() for _, metrics in self._unread)
+
+    def _read_finished_steps(self, report: Report) -> Signal:
+        """Metrics are read one step late, so that the devices never wait for the host."""
+        agreed = self._read(*self._unread.pop(0), report) if len(self._unread) == 2 else Signal.NONE
+        if jax.process_count() > 1:
+            return agreed  # It came through the step, so every host acts on it together.
+        if self._are_devices_idle():  # As on a CPU that runs one step at a time.
+            self._catch_up(report)
+        return self._signals.current()
+
+    def _catch_up(self, report: Report) -> Signal:
+        """Wait for the step in progress."""
+        return self._read(*self._unread.pop(), report) if self._unread else Signal.NONE
+
+    def _scheduled_save(self, step: int) -> Signal:
+        if is_milestone := _is_due(step, self._intervals.keep_every):
+            self._at.milestones.append(step)
+        is_last = step == self._trainer.optimizer.steps
+        is_due = is_last or is_milestone or _is_due(step, self._intervals.checkpoint_every)
+        return Signal.SAVE if is_due else Signal.NONE
+
+    def _act_on(self, state: State, signal: Signal, evaluates: bool) -> None:
+        at = self._at
+        if evaluates:
+            with self._speed.paused():
+                self._evaluate(state)
+        if signal or at.step in (at.best_step, at.good_step):
+            self._save(state)
+        if signal >= Signal.STOP and at.step < self._trainer.optimizer.steps:
+            self._stop(signal)
 
     def _stop(self, signal: Signal) -> NoReturn:
         self._saver.wait()
@@ -178,7 +183,8 @@ class Loop:
     def _evaluate(self, state: State) -> None:
         at = self._at
         self._check_finite(state)
-        scores = self._task.evaluate(state.parameters)
+        evaluation = self._task.evaluate(state.parameters)
+        scores = evaluation.scores
         if not scores.get("loss", 0) < DIVERGED_LOSS:
             self._diverge(at.step, f"evaluation loss {scores['loss']:.4g}")
         if self._watch:
@@ -188,22 +194,22 @@ class Loop:
         at.evaluation = self._position() | {f"eval_{name}": x for name, x in scores.items()}
         shown = [f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float)]
         logger.info(f"Step {at.step:,}: {', '.join(shown)}")
-        if metric := self._task.metric:
-            self._choose_best(scores, metric)
-        self._write(at.evaluation | ({"best_step": at.best_step} if metric else {}))
+        if self._best:
+            self._choose_best(self._best, evaluation)
+        self._write(at.evaluation | ({"best_step": at.best_step} if self._best else {}))
 
-    def _choose_best(self, scores: dict[str, Any], metric: str) -> None:
-        at, best = self._at, self._best
+    def _choose_best(self, best: BestCheckpoint, evaluation: Evaluation) -> None:
+        at, scores, metric = self._at, evaluation.scores, best.metric
         # Format version 1 kept no scores but the best checkpoint's, which were the highest.
         earlier = {key.removeprefix("eval_"): x for key, x in (at.best_evaluation or {}).items()}
         highest = at.highest_scores or earlier
         is_highest = scores[metric] > highest.get(metric, -math.inf)
         leading = scores if is_highest else highest
         at.highest_scores = {name: x for name, x in leading.items() if isinstance(x, float)}
-        if is_highest or (best and best.is_as_good(scores, highest)):
+        if is_highest or best.is_as_good(scores, highest):
             at.best_step, at.best_evaluation = at.step, at.evaluation
-            if best and is_leader():
-                best.on_change()
+            if is_leader():
+                best.keep(evaluation)
 
     def _save(self, state: State) -> None:
         self._check_finite(state)

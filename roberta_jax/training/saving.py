@@ -11,15 +11,15 @@ import jax.numpy as jnp
 
 from roberta_jax.checkpoints.orbax_store import COMMIT_FILE, CheckpointStore, CheckpointWriter
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint
-from roberta_jax.errors import InputError
-from roberta_jax.storage import in_bucket
-from roberta_jax.training.cluster import (
+from roberta_jax.devices.cluster import (
     is_leader,
     on_every_host,
     on_leader,
     true_everywhere,
     waiting_for,
 )
+from roberta_jax.errors import InputError
+from roberta_jax.storage import in_bucket
 from roberta_jax.training.optimizer import SecondWarmup
 from roberta_jax.training.step import State
 

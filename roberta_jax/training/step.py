@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from roberta_jax.devices.hardware import training_compiler_options
+from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.model.blueprint import Blueprint, Parameters
-from roberta_jax.training.hardware import training_compiler_options
 from roberta_jax.training.optimizer import Moments, Optimizer
-from roberta_jax.training.sharding import Batch, Devices
-from roberta_jax.training.task import Objective
+from roberta_jax.training.protocols import Objective
 
 
 class State(NamedTuple):
@@ -22,7 +22,7 @@ class State(NamedTuple):
     moments: Moments
 
 
-class Turn(NamedTuple):
+class UpdateScalars(NamedTuple):
     """Arguments, not constants, so that a sweep's runs share their compiled steps."""
 
     seed: Any
@@ -66,22 +66,22 @@ class Trainer:
         shape, own = self._signals_shape, np.full(1, signal, np.int32)
         signals = jax.make_array_from_callback(shape.shape, shape.sharding, lambda _: own)
         with jax.set_mesh(self.devices.mesh):
-            return self._jitted(state, batch, self._turn(updates_done), signals)
+            return self._jitted(state, batch, self._scalars(updates_done), signals)
 
     def compile(self, batch: Batch) -> Any:
         """Takes the shapes of a global batch. `update` then has nothing left to compile."""
         with jax.set_mesh(self.devices.mesh):
-            arguments = (self.state_shapes, batch, self._turn(0), self._signals_shape)
+            arguments = (self.state_shapes, batch, self._scalars(0), self._signals_shape)
             return self._jitted.lower(*arguments).compile()
 
     def lower(self, batch: Batch, platform: str | None = None) -> Any:
         """Takes the shapes of a global batch; needs no real devices."""
-        turn = jax.tree.map(
+        scalars = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((), x.dtype, sharding=self.devices.sharding()),
-            self._turn(0),
+            self._scalars(0),
         )
         with jax.sharding.use_abstract_mesh(self.devices.mesh.abstract_mesh):
-            traced = self._jitted.trace(self.state_shapes, batch, turn, self._signals_shape)
+            traced = self._jitted.trace(self.state_shapes, batch, scalars, self._signals_shape)
             return traced.lower(lowering_platforms=(platform or self.devices.first.platform,))
 
     def gradients(
@@ -108,9 +108,9 @@ class Trainer:
         return jax.lax.scan(add_share, zero, (batch, keys))[0]
 
     def _update(
-        self, state: State, batch: Batch, turn: Turn, signals: Int[Array, "device"]
+        self, state: State, batch: Batch, scalars: UpdateScalars, signals: Int[Array, "device"]
     ) -> tuple[State, dict[str, Array]]:
-        seed, updates_done, rate = turn
+        seed, updates_done, rate = scalars
         loss, gradients = self.gradients(state.parameters, batch, _key(seed, updates_done + 1))
         metrics = {
             "loss": loss,
@@ -121,9 +121,9 @@ class Trainer:
         }
         return State(*self.optimizer.apply(*state, gradients, updates_done, rate)), metrics
 
-    def _turn(self, updates_done: int) -> Turn:
+    def _scalars(self, updates_done: int) -> UpdateScalars:
         rate = self.optimizer.rate(updates_done)
-        return Turn(np.uint32(self.seed), np.int32(updates_done), np.float32(rate))
+        return UpdateScalars(np.uint32(self.seed), np.int32(updates_done), np.float32(rate))
 
     @functools.cached_property
     def _jitted(self) -> Any:

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from roberta_jax.errors import InputError
+from roberta_jax.runs.overrides import as_names
 from roberta_jax.storage import PathLike, as_path, write_whole
-from roberta_jax.text.augmentation import Augmentation, warn_if_unspaced
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.files import compression, data_lines, file_type
-from roberta_jax.text.records import Record, Row
+from roberta_jax.text.augment.augmentation import Augmentation, warn_if_unspaced
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.files import compression, data_lines, file_type
+from roberta_jax.text.readers.records import Record, Row
+from roberta_jax.text.readers.tables import TABLE_TYPES, read_table
 from roberta_jax.text.table_writer import format_rows
-from roberta_jax.text.tables import TABLE_TYPES, read_table
-from roberta_jax.workflows.settings import as_names
 
 
 def augment(

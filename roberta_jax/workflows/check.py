@@ -11,33 +11,33 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
 from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.checks.checkpoint import check_checkpoint
 from roberta_jax.checks.devices import check_collective, check_kernel
 from roberta_jax.checks.small_run import SmallRun
 from roberta_jax.checks.stream import check_stream
+from roberta_jax.checks.timed_step import Cost, check_step
 from roberta_jax.checks.verdict import Check, Findings, Verdict
 from roberta_jax.corpus.made_up import made_up_stream
+from roberta_jax.devices.accelerators import find_devices
+from roberta_jax.devices.cluster import join_cluster, on_leader, true_everywhere
+from roberta_jax.devices.hardware import runs_fused_kernels
+from roberta_jax.devices.kernel_choice import kernels_for, obstacle
+from roberta_jax.devices.kernel_trial import Workload
+from roberta_jax.devices.sharding import Devices
+from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.fused_attention import KERNELS
-from roberta_jax.model.spec import Architecture
+from roberta_jax.runs.config import ConfigSource, resolve_settings
+from roberta_jax.runs.configured import check_settings
+from roberta_jax.runs.overrides import Overrides
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
+from roberta_jax.runs.runtime import attention_workload, check_length
+from roberta_jax.runs.settings import Settings
+from roberta_jax.runs.workdir import claimed, open_workdir
 from roberta_jax.storage import PathLike
-from roberta_jax.training.accelerators import find_devices
-from roberta_jax.training.cluster import join_cluster, on_leader, true_everywhere
-from roberta_jax.training.hardware import runs_fused_kernels
-from roberta_jax.training.kernel_choice import kernels_for, obstacle
-from roberta_jax.training.kernel_trial import Workload
-from roberta_jax.training.sharding import Devices
-from roberta_jax.workflows import corpora
-from roberta_jax.workflows.finetune import check_finetuning
-from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
-from roberta_jax.workflows.pretrain import check_pretraining
-from roberta_jax.workflows.runtime import attention_workload, check_length
-from roberta_jax.workflows.settings import ConfigSource, Overrides, resolve_config
-from roberta_jax.workflows.timed_step import Cost, check_step
-from roberta_jax.workflows.training_run import describe_layout
-from roberta_jax.workflows.workdir import claimed, open_workdir
+from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
+from roberta_jax.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +56,8 @@ def check(
     if config is None:
         config = "pretrain:tiny" if find_devices()[0].platform == "cpu" else "pretrain:base"
         logger.info(f"Checking {config}; --config names another.")
-    settings = resolve_config(config, overrides)
-    (check_pretraining if settings.task == "mlm" else check_finetuning)(settings)
+    settings = resolve_settings(config, overrides)
+    check_settings(settings)
     architecture = planned_architecture(settings, init=None)
     check_length(settings.data.max_length, architecture)
     devices = Devices.arrange(settings.mesh.fsdp, settings.mesh.tensor)
@@ -80,11 +80,11 @@ def check(
 
 
 def _other_checks(
-    settings: ConfigDict, architecture: Architecture, workdir: PathLike | None, cost: Cost
+    settings: Settings, architecture: Architecture, workdir: PathLike | None, cost: Cost
 ) -> dict[str, Check]:
     step = PlannedStep(settings, architecture)
     runtime = step.runtime
-    describe_layout(runtime, [step.shape(runtime.capacity.max_rows)])
+    runtime.describe_layout([step.shape(runtime.capacity.max_rows)])
     small_run = SmallRun(runtime.devices, runtime.compute, architecture.head_size)
     return {
         **dict(_kernel_checks(settings, step)),
@@ -92,7 +92,7 @@ def _other_checks(
         "accumulation": small_run.check_accumulation,
         "learning": small_run.check_learning,
         "checkpoint": _checkpoint_check(settings, small_run, workdir),
-        "stream": _stream_check(settings),
+        "stream": _stream_check(step.task),
         "step": lambda: check_step(step, settings.train.steps, cost),
     }
 
@@ -107,7 +107,7 @@ def _compare_stream_with_step(findings: Findings, cost: Cost) -> None:
         )
 
 
-def _kernel_checks(settings: ConfigDict, step: PlannedStep) -> Iterator[tuple[str, Check]]:
+def _kernel_checks(settings: Settings, step: PlannedStep) -> Iterator[tuple[str, Check]]:
     devices, work = step.runtime.devices, attention_workload(settings, step.architecture, True)
     platform = devices.first.platform
     if on_cpu := platform == "cpu":
@@ -124,7 +124,7 @@ def _kernel_checks(settings: ConfigDict, step: PlannedStep) -> Iterator[tuple[st
             yield f"attention_{name}", functools.partial(check_kernel, name, own, devices)
 
 
-def _checkpoint_check(settings: ConfigDict, small_run: SmallRun, workdir: PathLike | None) -> Check:
+def _checkpoint_check(settings: Settings, small_run: SmallRun, workdir: PathLike | None) -> Check:
     if workdir is None and jax.process_count() > 1:
         return "Several hosts need a --workdir that they all see."
 
@@ -148,19 +148,16 @@ def _scratch_run(workdir: PathLike | None) -> Iterator[RunFolder]:
             on_leader(f"deleting {path}", lambda: path.rmtree() if path.exists() else None)
 
 
-def _stream_check(settings: ConfigDict) -> Check:
-    if settings.task != "mlm":
+def _stream_check(task: Task) -> Check:
+    if not isinstance(task, MaskedLanguageModelling):
         return "Fine-tuning does not use it."
     is_installed = importlib.util.find_spec("tensorflow") is not None
     if not true_everywhere(is_installed, "every process to look for TensorFlow"):
         return "TensorFlow is not installed, and `pretrain` needs it."
 
     def run() -> Verdict:
-        data = settings.data
         with tempfile.TemporaryDirectory() as folder:
-            stream = made_up_stream(
-                folder, corpora.row_format(data), data.mask_rate, data.whole_word
-            )
+            stream = made_up_stream(folder, task.row_format, task.mask_rate, task.whole_word)
             return check_stream(stream)
 
     return run

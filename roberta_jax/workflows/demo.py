@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from roberta_jax.inference.model import load
 from roberta_jax.outputs import refuse_to_replace
+from roberta_jax.runs.overrides import Overrides
 from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.workflows.evaluate import evaluate
-from roberta_jax.workflows.loaded_model import load
 from roberta_jax.workflows.pretrain import pretrain
-from roberta_jax.workflows.settings import Overrides
 
 logger = logging.getLogger(__name__)
 

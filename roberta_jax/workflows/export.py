@@ -6,11 +6,12 @@ from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.model_card import model_card
 from roberta_jax.errors import InputError
 from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_together
+from roberta_jax.runs.config import ConfigSource, task_settings
+from roberta_jax.runs.configured import own_head
 from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
-from roberta_jax.workflows.inference_settings import required_head
-from roberta_jax.workflows.model_card import model_card
 
 logger = logging.getLogger(__name__)
 
@@ -18,13 +19,15 @@ CARD_FILE = "README.md"
 _FILES = (WEIGHTS_FILE, "tokenizer_config.json", "tokenizer.json", CONFIG_FILE, CARD_FILE)
 
 
-def export(model: PathLike, out: PathLike) -> dict[str, Any]:
+def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) -> dict[str, Any]:
     """Write a Hugging Face folder: config, safetensors weights, tokenizer and model card."""
     folder = as_path(out)
     if folder.exists() and not (folder.is_dir() and _is_free(folder)):
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
-    stored = open_model(model)
-    head = required_head(stored)
+    stored = open_model(model, None if task is None else own_head(task_settings(task)))
+    head = stored.required_head
+    if not head.transformers_class:
+        raise InputError(f"The {head.kind} head has no transformers_class to be exported as.")
     card = model_card(stored, head)
     try:
         with writing_together(folder, _FILES):
@@ -36,16 +39,8 @@ def export(model: PathLike, out: PathLike) -> dict[str, Any]:
             _clear(folder)
             (folder / UNFINISHED_FILE).unlink()
         raise
-    if head.answerability:
-        found, scores = stored.read_evaluation(), ""
-        if found:
-            exported, own = found["eval_null_span_f1"], found["eval_f1"]
-            scores = f" Its dev F1 is {exported:.2f}, and the run's {own:.2f}."
-        logger.info(
-            f"The export has no answerability classifier; it decides by the null span.{scores}"
-        )
-    if head.next_sentence:
-        logger.info("The export has neither the second segment nor the next-sentence classifier.")
+    if remark := head.export_remark(stored.read_evaluation()):
+        logger.info(remark)
     return {"out": str(folder), "head": head.kind}
 
 

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from roberta_jax.devices.absent_tpu import topology_devices
+from roberta_jax.devices.hardware import memory_bytes
+from roberta_jax.runs.config import ConfigSource, resolve_settings
+from roberta_jax.runs.overrides import Overrides
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
 from roberta_jax.storage import PathLike
-from roberta_jax.training.absent_tpu import topology_devices
-from roberta_jax.training.hardware import memory_bytes
-from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
-from roberta_jax.workflows.settings import ConfigSource, Overrides, resolve_config
 
 
 def plan(
@@ -18,7 +19,7 @@ def plan(
     overrides: Overrides | None = None,
 ) -> dict[str, Any]:
     """A fine-tuning config is planned for its worst batch: every example at full length."""
-    settings = resolve_config(config, overrides)
+    settings = resolve_settings(config, overrides)
     architecture = planned_architecture(settings, init)
     step = PlannedStep(settings, architecture, topology_devices(topology) if topology else None)
     runtime, shape = step.runtime, step.shape(step.runtime.capacity.max_rows)
@@ -59,7 +60,7 @@ def _largest(step: PlannedStep, tried: int, used: int | None, capacity: int) -> 
                 break
             tried = rows
         return tried
-    while (tried := tried // 2) * shards >= step.sequences:
+    while (tried := tried // 2) * shards >= step.task.typical_sequences:
         tried, fits = rows_and_fit(tried)
         if fits:
             return tried

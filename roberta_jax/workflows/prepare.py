@@ -11,13 +11,16 @@ from roberta_jax.corpus.prepare import describe_corpus, prepare_corpus
 from roberta_jax.corpus.reader import RowReader
 from roberta_jax.corpus.sources import RawText, as_sources
 from roberta_jax.corpus.stream import Stream
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.overrides import Overrides, refuse_keys
+from roberta_jax.runs.pretraining import masked_lm_task
 from roberta_jax.storage import PathLike, as_path
-from roberta_jax.tasks.mlm import check_words_exist
-from roberta_jax.text.documents import READING_KEYS
-from roberta_jax.workflows import corpora
-from roberta_jax.workflows.settings import Overrides, only_keys, resolve_config
+from roberta_jax.tasks.mlm.corpora import check_words_exist
+from roberta_jax.text.readers.documents import READING_KEYS
 
-_KEYS = (*READING_KEYS, "format", "max_length", "mask_rate", "whole_word")
+_KEYS = [
+    f"data.{key}" for key in (*READING_KEYS, "format", "max_length", "mask_rate", "whole_word")
+]
 
 
 def prepare(
@@ -30,11 +33,11 @@ def prepare(
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
     """Write a prepared corpus to `out`, and return its size and its first `show` masked rows."""
-    data = resolve_config("pretrain:base", overrides).data
-    only_keys(overrides, [f"data.{key}" for key in _KEYS], "prepare")
-    row_format, folder = corpora.row_format(data), as_path(out)
-    masker = corpora.masker(data, open_tokenizer(tokenizer))
-    raw = RawText(as_sources(text), corpora.reading(data, encoding))
+    settings = resolve_settings("pretrain:base", overrides)
+    refuse_keys([key for key in settings.given if key not in _KEYS], "prepare")
+    task, folder = masked_lm_task(settings), as_path(out)
+    row_format, masker = task.row_format, task.masker(open_tokenizer(tokenizer))
+    raw = RawText(as_sources(text), task.reader.reading(encoding))
     raw.check_apart_from(folder, ["corpus.json", "shards/00000.json"])
     corpus = prepare_corpus(raw, masker.tokenizer, folder)
     describe_corpus(corpus)
@@ -49,7 +52,7 @@ def prepare(
         "rows": reader.rows,
     }
     if show > 0:
-        stream = Stream([reader], Order([reader.rows], [1], 0), masker, data.max_length, seed=0)
+        stream = Stream([reader], Order([reader.rows], [1], 0), masker, task.max_length, seed=0)
         summary["preview"] = _preview(stream, show)
     return summary
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from roberta_jax.corpus.sources import RawText, as_sources
 from roberta_jax.outputs import refuse_to_replace, writing_together
+from roberta_jax.runs.overrides import as_names
 from roberta_jax.storage import PathLike, as_path
-from roberta_jax.text import tokenizer_training
-from roberta_jax.text.documents import Reading
-from roberta_jax.text.tokenizer_formats import TOKENIZER_FILES
-from roberta_jax.workflows.settings import as_names
+from roberta_jax.text.readers.documents import Reading
+from roberta_jax.text.tokenizers import training as tokenizer_training
+from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES
 
 
 def train_tokenizer(

@@ -8,8 +8,8 @@ import transformers
 
 import roberta_jax
 from roberta_jax.checkpoints.locate import open_tokenizer
-from roberta_jax.model.spec import Compute
-from roberta_jax.tasks.spans import tokenize_passages
+from roberta_jax.model.compute import Compute
+from roberta_jax.tasks.squad.spans import tokenize_passages
 from tests import parity, support
 from tests.tasks.gold_spans import through_labels
 from tests.tasks.samples import task_for
@@ -95,8 +95,8 @@ def test_bfloat16_evaluation_is_within_one_percent(data):
 @pytest.mark.parametrize("file", ["squad/dev-v1.1.json", "xquad/xquad.zh.json"])
 def test_gold_answers_come_back_wherever_token_edges_allow(data, name, file, caplog):
     tokenizer = open_tokenizer(name)
-    task = task_for("squad:v1", tokenizer, {"data.max_answer_length": 384})
-    questions = task.read(str(data / file), "dev", "utf-8")
+    task = task_for("squad:v1", {"data.max_answer_length": 384})
+    questions = task.reader.read(str(data / file), "dev", "utf-8")
     passages = tokenize_passages([question.context for question in questions], tokenizer)
     whole = widened = too_long = 0
     for question, found in zip(questions, through_labels(task, questions), strict=True):

@@ -3,7 +3,7 @@ import pytest
 from roberta_jax.checkpoints.orbax_store import COMMIT_FILE, CheckpointStore
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, bucket_files, read_ahead, read_json, read_range, write_whole
-from roberta_jax.text.files import find_files
+from roberta_jax.text.readers.files import find_files
 from tests.buckets.fake_gcs import url
 
 

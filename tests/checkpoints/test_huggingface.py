@@ -9,7 +9,7 @@ import torch
 import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.storage import as_path
-from roberta_jax.text.tokenizer_formats import byte_level_bpe
+from roberta_jax.text.tokenizers.formats import byte_level_bpe
 from tests import parity, support
 
 PROMPTS = ["<mask> baker carried a basket.", "The <mask> painted a <mask>.", "A ladder <mask>"]

@@ -9,7 +9,7 @@ import pytest
 
 import roberta_jax
 from roberta_jax.checkpoints.orbax_store import CheckpointStore
-from roberta_jax.checks import small_run, verdict
+from roberta_jax.checks import small_run, timed_step, verdict
 from roberta_jax.checks.checkpoint import check_checkpoint
 from roberta_jax.checks.devices import check_collective, check_kernel
 from roberta_jax.checks.small_run import SmallRun
@@ -19,17 +19,17 @@ from roberta_jax.cli.main import main
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.stream import Stream
+from roberta_jax.devices import hardware
+from roberta_jax.devices.cluster import WAIT_VARIABLE
+from roberta_jax.devices.sharding import Devices
 from roberta_jax.model import pallas_attention, products
-from roberta_jax.model.spec import Compute
+from roberta_jax.model.compute import Compute
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
 from roberta_jax.storage import as_path
-from roberta_jax.training import hardware
-from roberta_jax.training.cluster import WAIT_VARIABLE
 from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Devices
 from roberta_jax.training.step import State, Trainer
-from roberta_jax.workflows import check, timed_step
-from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
-from roberta_jax.workflows.settings import resolve_config
+from roberta_jax.workflows import check
 from tests import support
 
 SLOW = pytest.mark.acceptance
@@ -122,7 +122,7 @@ def test_a_stream_that_masks_wrongly_fails(monkeypatch, tmp_path, fault, cause):
 
 def test_the_cost_of_a_run_follows_from_its_step_which_must_fit(monkeypatch):
     settings = {"train.batch_size": 64, "train.micro_batch_size": 8}
-    config = resolve_config("pretrain:tiny", support.SHALLOW | settings)
+    config = resolve_settings("pretrain:tiny", support.SHALLOW | settings)
     step, cost = PlannedStep(config, planned_architecture(config, None)), timed_step.Cost()
     # Two of the eight micro-batches take half a second.
     monkeypatch.setattr(

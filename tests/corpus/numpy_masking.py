@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roberta_jax.text.shuffling import as_uniform, random_below, random_bits
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # Rows' text without <s> and </s>, padded with anything, and their lengths.
 Texts = tuple[NDArray[np.integer], NDArray[np.int64]]

@@ -20,7 +20,7 @@ from roberta_jax.corpus.shard import Gap, Sentences, Shard
 from roberta_jax.corpus.stream import Stream
 from roberta_jax.storage import as_path
 from roberta_jax.text.shuffling import random_below
-from roberta_jax.text.tokenizer_formats import byte_level_bpe
+from roberta_jax.text.tokenizers.formats import byte_level_bpe
 from tests.buckets.test_corpus import describe
 
 LENGTH, SHARDS, SENTENCES = 48, 3, 300

@@ -4,7 +4,7 @@ import pytest
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.corpus.masking import masked_slots
 from roberta_jax.corpus.rows import FORMATS, RowFormat
-from roberta_jax.tasks.mlm import empty_batch
+from roberta_jax.tasks.mlm.objective import empty_batch
 
 
 @pytest.mark.parametrize("name", FORMATS)

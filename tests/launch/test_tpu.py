@@ -127,6 +127,13 @@ def test_reattaching_neither_creates_nor_restarts(cloud):
     assert (len(cloud.calls("create")), cloud.starts(), cloud.exists) == (1, 1, False)
 
 
+def test_the_file_of_an_own_task_travels_too(cloud):
+    Path("c.py").write_text("rate = 1")
+    detach(cloud, command=["evaluate", "gs://b/run", "--data", "gs://b/a.csv", "--task=c.py"])
+    assert "--task=roberta-jax-launch-1/config.py" in received(cloud.homes[0])
+    assert (cloud.homes[0] / "roberta-jax-launch-1/config.py").read_text() == "rate = 1"
+
+
 def test_reattaching_after_a_preemption_uses_the_stored_config(cloud):
     Path("c.py").write_text("rate = 1")
     command = ["pretrain", "--config=c.py", *PRETRAIN[3:]]

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from roberta_jax.devices import kernel_choice
+from roberta_jax.devices.sharding import Devices
 from roberta_jax.model.attention import attend
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Architecture, Compute, Head
-from roberta_jax.tasks.mlm import MaskedLMObjective, empty_batch
-from roberta_jax.training import kernel_choice
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.families.roberta import Roberta
+from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
+from roberta_jax.tasks.mlm.objective import MaskedLMObjective, empty_batch
 from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Devices
 from roberta_jax.training.step import Trainer
-from roberta_jax.workflows.planned_step import PlannedStep, planned_architecture
-from roberta_jax.workflows.settings import resolve_config
 from tests.stand_ins import tpus
 
 SLOW = pytest.mark.acceptance
@@ -62,9 +63,9 @@ def test_a_kernel_matches_the_reference_with_gradients(kernel, rate, shape, fsdp
 
 @pytest.mark.parametrize("remat", [True, pytest.param(False, marks=SLOW)])
 def test_a_scanned_and_sharded_encoder_drops_what_the_reference_drops(remat):
-    architecture, rng = Architecture(50, 2, 256, 4, 64), np.random.default_rng(0)
+    architecture, rng = Roberta(50, 2, 256, 4, 64), np.random.default_rng(0)
     plain = Compute(dropout=0.1, attention_dropout=0.1)
-    shapes = roberta(architecture, Head("mlm"), plain).shapes
+    shapes = MaskedLM().blueprint(architecture, plain).shapes
     # Large enough weights that attention is far from uniform.
     parameters = jax.tree.map_with_path(
         lambda path, x: np.float32(rng.normal(path[-1].key == "scale", 0.06, x.shape)), shapes
@@ -73,7 +74,7 @@ def test_a_scanned_and_sharded_encoder_drops_what_the_reference_drops(remat):
     cotangent = rng.normal(size=(4, 128, 256)).astype(np.float32)
 
     def hidden_and_gradients(compute, parameters):
-        model = roberta(architecture, Head("mlm"), compute)
+        model = MaskedLM().blueprint(architecture, compute)
 
         def total(parameters):
             hidden = model.bind(parameters).encoder(ids, examples, jax.random.key(3))
@@ -116,7 +117,7 @@ def test_the_gpu_step_lowers_to_cudnn_in_a_form_that_can_be_cached(monkeypatch):
     monkeypatch.setattr(kernel, "check_compute_capability", lambda capability: True)
     monkeypatch.setattr(kernel, "is_cuda_compute_capability_equal", lambda capability: True)
     compute = Compute("bfloat16", dropout=0.1, attention="cudnn")
-    model = roberta(Architecture(50_265, 2, 768, 12, 3072), Head("mlm"), compute)
+    model = MaskedLM().blueprint(Roberta(50_265, 2, 768, 12, 3072), compute)
     devices = Devices.arrange(2, 2, jax.devices())
     trainer = Trainer(model, MaskedLMObjective(), Optimizer(9, 1e-4, 0, 0), devices, 0)
     program = lowered(trainer, 8, "cuda")
@@ -141,7 +142,7 @@ def test_the_gpu_step_lowers_to_cudnn_in_a_form_that_can_be_cached(monkeypatch):
 def test_the_papers_steps_lower_for_tpu_with_a_fused_kernel(monkeypatch, preset, settings, kernel):
     monkeypatch.setattr(Devices, "first", tpus("v5e:2x4")[0])
     monkeypatch.setattr(kernel_choice, "try_kernels", None)  # Absent devices run nothing.
-    config = resolve_config(preset, settings)
+    config = resolve_settings(preset, settings)
     step = PlannedStep(config, planned_architecture(config, None), absent_devices=jax.devices())
     program = lowered(step.trainer, 32, "tpu")
     assert "tpu_custom_call" in program and kernel in program

@@ -5,19 +5,19 @@ import pytest
 
 import roberta_jax
 from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import dropout
+from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.model.products import matmul
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Compute, Head
-from roberta_jax.workflows.pretrain import new_architecture
-from roberta_jax.workflows.settings import preset
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.pretraining import new_architecture
 from tests import parity, support
 
 
 @pytest.mark.parametrize(("size", "count"), [("base", 124_697_433), ("large", 355_412_057)])
 def test_parameter_counts_are_the_released_models(size, count):
-    architecture = new_architecture(preset(f"pretrain:{size}"), 50_265)
-    assert roberta(architecture, Head("mlm"), Compute()).parameter_count == count
+    architecture = new_architecture(resolve_settings(f"pretrain:{size}"), 50_265)
+    assert MaskedLM().blueprint(architecture, Compute()).parameter_count == count
 
 
 @pytest.mark.parametrize("compute", [Compute(), Compute(remat=True, unroll=False)])
@@ -65,7 +65,7 @@ def test_each_dropout_rate_acts_only_with_a_key(torch_folder, rates):
     stored, ids = open_model(torch_folder), np.arange(4, 20)[None]
 
     def hidden(compute, key):
-        model = roberta(stored.architecture, Head("mlm"), compute)
+        model = MaskedLM().blueprint(stored.architecture, compute)
         return jax.jit(lambda x: model.bind(x).encoder(ids, np.ones_like(ids), key))(
             stored.parameters
         )

@@ -6,14 +6,16 @@ import inspect
 import pathlib
 
 import roberta_jax
+from roberta_jax import extend
 from roberta_jax.cli.arguments import build_parser
 from roberta_jax.configs import sweeps
-from roberta_jax.workflows.loaded_model import Model
-from roberta_jax.workflows.settings import flatten, preset, preset_names
-from roberta_jax.workflows.sweep_spec import Stage
+from roberta_jax.experiments.sweep_spec import Stage
+from roberta_jax.inference.model import Model
+from roberta_jax.runs.config import preset_names, resolve_settings
 
 
 def python_names():
+    yield from (("extend", name) for name in extend.__all__)
     public = {name: getattr(roberta_jax, name) for name in roberta_jax.__all__}
     public |= {f"Model.{name}": x for name, x in vars(Model).items() if not name.startswith("_")}
     for name, value in public.items():
@@ -39,7 +41,9 @@ def flags(parser):
 def settings():
     for name in preset_names():
         yield "preset", name
-        yield from ((f"config {name.partition(':')[0]}", key) for key in flatten(preset(name)))
+        yield from (
+            (f"config {name.partition(':')[0]}", key) for key in resolve_settings(name).values
+        )
     yield from (("sweep", name) for name in sweeps.VARIANTS)
     yield from (("sweep stage", field.name) for field in dataclasses.fields(Stage))
 
@@ -59,5 +63,5 @@ def test_the_interface_is_the_promised_one():
 
 def test_every_config_key_is_documented():
     manual = (pathlib.Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    keys = {key for name in preset_names() for key in flatten(preset(name))} - {"task"}
+    keys = {key for name in preset_names() for key in resolve_settings(name).values} - {"task"}
     assert not [x for x in keys if f"`{x}`" not in manual and f"`{x.split('.')[-1]}`" not in manual]

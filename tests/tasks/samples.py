@@ -2,10 +2,8 @@
 
 import random
 
-from roberta_jax.tasks.finetuning import TrainingSet
-from roberta_jax.text.augmentation import Augmentation
-from roberta_jax.workflows.settings import resolve_config
-from roberta_jax.workflows.task_catalogue import make_task
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import make_training_set, supervised_task
 from tests import support
 
 # Preset and settings, by kind of head.
@@ -42,15 +40,16 @@ def rows(kind, count, seed=0):
     return made
 
 
-def task_for(preset, tokenizer, overrides=None):
-    return make_task(resolve_config(preset, overrides), tokenizer)
+def task_for(preset, overrides=None):
+    return supervised_task(resolve_settings(preset, overrides))
 
 
-def training_set(kind, tokenizer, folder, count, batch_size, augmentation=None):
-    preset, settings = KINDS[kind]
-    task = task_for(preset, tokenizer, settings | {"data.max_length": 96})
-    path = support.write_json_lines(folder / "train.jsonl", rows(kind, count))
-    examples = task.read(str(path), "train", "utf-8")
-    task, augmentation = task.fitted_to(examples, examples), augmentation or Augmentation()
-    units = task.training_units(examples, augmentation.is_on)
-    return TrainingSet(task, units, augmentation, batch_size, seed=0)
+def task_and_training_set(kind, tokenizer, folder, count, batch_size, overrides=None):
+    preset, own = KINDS[kind]
+    sizes = {"data.max_length": 96, "train.batch_size": batch_size}
+    settings = resolve_settings(preset, own | sizes | (overrides or {}))
+    task, path = supervised_task(settings), folder / "train.jsonl"
+    support.write_json_lines(path, rows(kind, count))
+    examples = task.reader.read(str(path), "train", "utf-8")
+    task = task.fitted_to(examples, examples)
+    return task, make_training_set(settings, task, tokenizer, examples)

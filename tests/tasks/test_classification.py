@@ -7,15 +7,15 @@ import pytest
 import transformers
 from sklearn.metrics import matthews_corrcoef
 
-from roberta_jax.tasks.class_scores import (
+from roberta_jax.runs.dev_split import choose_dev
+from roberta_jax.tasks.classify.labelled_texts import Labelled
+from roberta_jax.tasks.classify.labels import class_weights, collect_labels
+from roberta_jax.tasks.classify.scores import (
     class_shortcoming,
     number_shortcoming,
     score_classes,
     score_numbers,
 )
-from roberta_jax.tasks.dev_split import choose_dev
-from roberta_jax.tasks.labelled_texts import Labelled
-from roberta_jax.tasks.labels import class_weights, collect_labels
 from tests.tasks.samples import task_for
 
 
@@ -91,7 +91,7 @@ def test_the_dev_split_is_stratified_and_keeps_equal_texts_together(seed):
 
 @pytest.mark.parametrize("length", [16, 17])
 def test_pairs_are_cut_as_transformers_cuts_them(tokenizer, tokenizer_folder, length):
-    task = task_for("classify", tokenizer, {"data.max_length": length})
+    task = task_for("classify", {"data.max_length": length})
     pairs = [(" baker" * a, " ladder" * b) for a in range(1, 20) for b in range(1, 20)]
     theirs = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
     expected = theirs(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=length)

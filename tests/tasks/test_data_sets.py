@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from roberta_jax.tasks.race import Choice
+from roberta_jax.tasks.race.choices import Choice
 from tests.tasks.samples import task_for
 
 # Train, dev and test rows of the copies at hand, some of which are slices.
@@ -25,10 +25,12 @@ GLUE = {
 @pytest.mark.parametrize("name", GLUE)
 def test_glue_folders(data, tokenizer, name):
     folder, *counts = GLUE[name]
-    task = task_for(f"glue:{name}", tokenizer)
-    splits = [task.read(str(data / "glue" / folder), x, "utf-8") for x in ("train", "dev", "test")]
+    task = task_for(f"glue:{name}")
+    splits = [
+        task.reader.read(str(data / "glue" / folder), x, "utf-8") for x in ("train", "dev", "test")
+    ]
     assert list(map(len, splits)) == counts
-    assert list(map(task.is_labelled, splits)) == [True, True, False]
+    assert list(map(task.reader.is_labelled, splits)) == [True, True, False]
     last_line = (data / "glue" / folder / "train.tsv").read_text().rstrip("\n").rpartition("\n")[2]
     assert set(splits[0][-1].texts) < set(last_line.split("\t"))
 
@@ -43,7 +45,7 @@ def test_glue_folders(data, tokenizer, name):
     ],
 )
 def test_other_dev_sets(data, tokenizer, preset, path, count):
-    assert len(task_for(preset, tokenizer).read(str(data / path), "dev", "utf-8")) == count
+    assert len(task_for(preset).reader.read(str(data / path), "dev", "utf-8")) == count
 
 
 @pytest.fixture
@@ -69,11 +71,13 @@ def test_tfds_mrpc_gives_the_folders_examples(data, tokenizer, tfds, tmp_path):
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
     tfds.builder("glue/mrpc").download_and_prepare(download_config=config)
     task, source = (
-        task_for("glue:mrpc", tokenizer),
+        task_for("glue:mrpc"),
         (manual / "msr_paraphrase_train.txt").read_text(),
     )
     for split in ("train", "dev"):
-        ours, theirs = (task.read(x, split, "utf-8") for x in (str(folder), "tfds:glue/mrpc"))
+        ours, theirs = (
+            task.reader.read(x, split, "utf-8") for x in (str(folder), "tfds:glue/mrpc")
+        )
         assert [x.label for x in ours] == [x.label for x in theirs]
         assert list(map(visible_characters, ours)) == list(map(visible_characters, theirs))
         assert all("\t".join(x.texts) in source for x in theirs[::20])
@@ -96,8 +100,10 @@ def test_tfds_squad_gives_the_files_examples(
     articles = json.loads((data / "squad" / f"{file}.json").read_text())["data"][:1]
     (path := tmp_path / "dev.json").write_text(json.dumps({"data": articles}))
     build_from(tfds, monkeypatch, f"squad/v{version}", validation=str(path))
-    task = task_for(f"squad:v{version[0]}", tokenizer)
-    ours, theirs = (task.read(x, "dev", "utf-8") for x in (str(path), f"tfds:squad/v{version}"))
+    task = task_for(f"squad:v{version[0]}")
+    ours, theirs = (
+        task.reader.read(x, "dev", "utf-8") for x in (str(path), f"tfds:squad/v{version}")
+    )
     assert len(ours) > 100 and set(ours) == set(theirs)
 
 
@@ -107,14 +113,14 @@ def test_tfds_race_gives_the_folders_examples(data, tokenizer, tfds, monkeypatch
         for path in sorted((data / "race" / "RACE" / "dev" / level).iterdir())[:10]:
             shutil.copy(path, folder)
         build_from(tfds, monkeypatch, f"race/{level}", dev=folder)
-    task = task_for("race", tokenizer)
-    ours = task.read(str(tmp_path / "RACE"), "dev", "utf-8")
+    task = task_for("race")
+    ours = task.reader.read(str(tmp_path / "RACE"), "dev", "utf-8")
     assert {x.level for x in ours} == {"middle", "high"}
-    assert task.read("tfds:race", "dev", "utf-8") == ours
+    assert task.reader.read("tfds:race", "dev", "utf-8") == ours
 
 
 def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
-    task = task_for("race", tokenizer)
+    task = task_for("race")
     options = ("baker", "sailor in the rain", "ladder " * 200)
     (sequences,) = task.encode([Choice("A  window.\n" * 1000, "The _ and _ .", options)])
     texts = [tokenizer.decode(sequence.ids) for sequence in sequences]
@@ -135,6 +141,6 @@ def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
 def test_race_warns_when_no_question_has_a_preferred_option(tokenizer, last, warns):
     questions = [Choice("A window.", "Who?", ("baker", "sailor"), answer) for answer in (0, 1)]
     predictions = [{"choice": 0, "probabilities": x} for x in ([0.502, 0.498], last)]
-    task = task_for("race", tokenizer)
+    task = task_for("race")
     assert task.score(questions, predictions)["accuracy"] == 0.5
     assert ("nearly alike" in (task.shortcoming(questions, predictions) or "")) == warns

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 
 from roberta_jax import InputError
-from roberta_jax.tasks.finetuning import Finetuning, TrainingSet
-from roberta_jax.text.augmentation import Augmentation
-from roberta_jax.training.batch_shape import Capacity
-from roberta_jax.training.sharding import Devices
+from roberta_jax.batching.shapes import Capacity
+from roberta_jax.batching.training_set import TrainingSet
+from roberta_jax.devices.sharding import Devices
+from roberta_jax.tasks.finetuning import Finetuning
 from tests.tasks import samples
 
 
 def finetuning_for(kind, tokenizer, folder):
-    data = samples.training_set(kind, tokenizer, folder, 20, 6, Augmentation("aeda"))
+    aeda = {"augment.method": "aeda"}
+    task, data = samples.task_and_training_set(kind, tokenizer, folder, 20, 6, aeda)
     layouts = data.choose_layouts(Capacity(1, 96, 512), pack=True)
-    return Finetuning(data, layouts, [], None, Devices.arrange(devices=jax.devices()[:1]))
+    return Finetuning(task, data, layouts, [], None, Devices.arrange(devices=jax.devices()[:1]))
 
 
 def before_encoding(monkeypatch, action):
@@ -34,7 +35,7 @@ def before_encoding(monkeypatch, action):
 def test_batches_made_ahead_equal_those_made_in_turn(kind, tokenizer, tmp_path):
     finetuning, steps = finetuning_for(kind, tokenizer, tmp_path), range(3, 15)
     data, layouts = finetuning.training_set, finetuning.layouts
-    expected = [layouts.arrange(data.encoded(step), data.task.fields) for step in steps]
+    expected = [layouts.arrange(data.encoded(step), finetuning.objective.fields) for step in steps]
     np.testing.assert_equal(list(finetuning.batches(steps)), expected)
 
 

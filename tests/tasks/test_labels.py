@@ -10,8 +10,8 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
-from roberta_jax.model.spec import Head
-from roberta_jax.tasks.glue import GLUE_TASKS
+from roberta_jax.model.heads.classification import Classification
+from roberta_jax.tasks.classify.glue_files import GLUE_SETS
 from tests import support
 from tests.tasks.samples import task_for
 
@@ -34,10 +34,10 @@ def save(path, labels, names=None, texts=("text",), label="label"):
 
 def read(source, preset="classify", overrides=None, classes=None):
     """The labels, and the classes of a run that begins with `classes` or with none."""
-    task = task_for(preset, None, overrides)
+    task = task_for(preset, overrides)
     if classes:
-        task = dataclasses.replace(task, head=Head("classification", classes))
-    examples = task.read(source, "train", "utf-8")
+        task = dataclasses.replace(task, head=Classification(labels=classes))
+    examples = task.reader.read(source, "train", "utf-8")
     return [x.label for x in examples], task.fitted_to(examples, examples).head.labels
 
 
@@ -68,15 +68,17 @@ def test_a_model_with_numbered_classes_gets_the_numbers(tmp_path, names, classes
     assert read(save(tmp_path / "a.parquet", [0, 1], names), classes=classes)[0] == expected
 
 
-@pytest.mark.parametrize("name", sorted(set(GLUE_TASKS) - {"ax", "stsb"}))
+@pytest.mark.parametrize("name", sorted(set(GLUE_SETS) - {"ax", "stsb"}))
 def test_glue_in_the_hubs_layout(tmp_path, name):
-    glue, task = GLUE_TASKS[name], task_for(f"glue:{name}", None)
+    glue, task = GLUE_SETS[name], task_for(f"glue:{name}")
     parts = ["_matched", "_mismatched"] if name == "mnli" else [""]
     files = {"train": [1, 0], **{f"validation{x}": [0, -1] for x in parts}}
     for split, labels in (files | {f"test{x}": [-1, -1] for x in parts}).items():
         path = tmp_path / f"{split}-00000-of-00001.parquet"
         save(path, labels, glue.label_words, glue.tfds_columns)
-    train, dev, test = (task.read(str(tmp_path), x, "utf-8") for x in ("train", "dev", "test"))
+    train, dev, test = (
+        task.reader.read(str(tmp_path), x, "utf-8") for x in ("train", "dev", "test")
+    )
     assert [x.label for x in train] == [glue.labels[1], glue.labels[0]]
     assert [x.label for x in dev] == [glue.labels[0]] * len(parts)
     assert [x.label for x in test] == [None] * 2 * len(parts)
@@ -84,7 +86,7 @@ def test_glue_in_the_hubs_layout(tmp_path, name):
 
 def test_placeholder_values_are_never_scored(tmp_path):
     source = save(tmp_path / "a.parquet", [-1.0, -1.0], texts=("sentence1", "sentence2"))
-    stsb = task_for("glue:stsb", None)
+    stsb = task_for("glue:stsb")
     assert not stsb.is_labelled(stsb.read(source, "dev", "utf-8"))
     with pytest.raises(InputError, match="row 1: every row has the value -1"):
         read(source, overrides={"data.regression": True, "data.text_columns": "sentence1"})
@@ -114,7 +116,7 @@ def test_a_json_object_may_leave_its_label_out(tmp_path, caplog):
 def test_race_skips_a_question_without_an_answer(tmp_path, caplog):
     rows = [f"Rain.,Wet?,['yes' 'no'],{answer}\n" for answer in ("1.0", "", "a")]
     (tmp_path / "a.csv").write_text("article,question,options,answer\n" + "".join(rows))
-    found = task_for("race", None).read(str(tmp_path / "a.csv"), "train", "utf-8")
+    found = task_for("race").reader.read(str(tmp_path / "a.csv"), "train", "utf-8")
     assert [(x.options, x.answer) for x in found] == [(("yes", "no"), 1), (("yes", "no"), 0)]
     assert "Skipped 1 row without a label" in caplog.text
 
@@ -160,8 +162,8 @@ def test_a_class_may_have_a_comma_in_its_name(tmp_path):
 def test_spellings_that_look_alike_are_one_class(tmp_path, plain, other):
     labels, classes = read(save(tmp_path / "a.csv", [other, plain, "z"]))
     assert labels == [plain, plain, "z"] and classes == (plain, "z")
-    task = task_for("classify", None).with_head(Head("classification", (other, "z")), "model")
-    examples = task.read(save(tmp_path / "b.csv", [plain, "z"]), "dev", "utf-8")
+    task = task_for("classify").with_head(Classification(labels=(other, "z")), "model")
+    examples = task.reader.read(save(tmp_path / "b.csv", [plain, "z"]), "dev", "utf-8")
     assert (
         task.score(examples, [{"label": label, "_loss": 0} for label in (other, "z")])["accuracy"]
         == 1
@@ -172,9 +174,9 @@ def test_a_stored_model_keeps_its_classes_however_they_read_now(tmp_path):
     classes = ("['a', 'b']", "a", "a,b", "b", DECOMPOSED, COMPOSED)
     source = save(tmp_path / "a.csv", classes)
     assert read(source, classes=classes) == (list(classes), classes)
-    task = task_for("classify", None).with_head(Head("classification", classes), "model")
+    task = task_for("classify").with_head(Classification(labels=classes), "model")
     predictions = [{"label": label, "_loss": 0} for label in classes]
-    assert task.score(task.read(source, "dev", "utf-8"), predictions)["accuracy"] == 1
+    assert task.score(task.reader.read(source, "dev", "utf-8"), predictions)["accuracy"] == 1
     source = save(tmp_path / "a.parquet", [-1, 0, 1], ["warm", "cold"])
     assert read(source, classes=("-1", "0", "1"))[0] == ["-1", "0", "1"]
 

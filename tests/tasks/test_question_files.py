@@ -6,7 +6,7 @@ import json
 import pytest
 
 from roberta_jax import InputError
-from roberta_jax.tasks.squad_data import Answer, Question, read_questions, with_true_starts
+from roberta_jax.tasks.squad.questions import Answer, Question, read_questions, with_true_starts
 from tests import support
 from tests.tasks.samples import task_for
 
@@ -122,7 +122,7 @@ def test_the_whole_file_shows_its_unit():
 
 def test_a_repaired_start_leaves_the_digest_of_a_stored_run():
     assert (
-        task_for("squad:v1", None).digest([asked("🚣" * 6 + "Tom saw Tom", 12)])
+        task_for("squad:v1").reader.digest([asked("🚣" * 6 + "Tom saw Tom", 12)])
         == "a4a0616e9070816a"
     )
 

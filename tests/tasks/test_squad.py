@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from roberta_jax import InputError
-from roberta_jax.model.spec import Head
-from roberta_jax.tasks import squad_scores
-from roberta_jax.tasks.prediction import Outputs
-from roberta_jax.tasks.squad_data import Answer, Question, read_questions, with_true_starts
+from roberta_jax.batching.encoded import Outputs
+from roberta_jax.model.heads.span import Span
+from roberta_jax.tasks.squad import scores as squad_scores
+from roberta_jax.tasks.squad.questions import Answer, Question, read_questions, with_true_starts
 from tests import support
 from tests.tasks.gold_spans import through_labels
 from tests.tasks.samples import task_for
@@ -46,35 +46,37 @@ def test_unspaced_answers_also_get_credit_by_character():
 def test_an_answer_anywhere_in_a_long_passage_comes_back(tokenizers, kind):
     words = [*support.WHO, "café", "😀", "cafe\u0301", "한국어", *support.WHAT] * 2
     context = "\n " + "  ".join(words[:9]) + " " + " ".join(words[9:])
-    task = task_for(
-        "squad:v1", tokenizers[kind], {"data.max_length": 48, "data.window_overlap": 14}
-    )
+    task = task_for("squad:v1", {"data.max_length": 48, "data.window_overlap": 14})
     start, questions = 0, []
     for number, word in enumerate(words):
         start = context.index(word, start)
         questions.append(Question("Who?", context, (Answer(word, start),), str(number)))
         start += len(word)
-    (windows,) = task.encode(questions[:1])
+    (windows,) = task.encode(questions[:1], tokenizers[kind])
     covered = {at for window in windows for at in range(window.tokens.start, window.tokens.stop)}
     assert len(windows) >= 3 and covered == set(range(len(windows[0].passage.ids)))
-    for question, found in zip(questions, through_labels(task, questions), strict=True):
+    for question, found in zip(
+        questions, through_labels(task, questions, tokenizers[kind]), strict=True
+    ):
         assert (found["answer"], found["start"]) == question.answers[0]
 
 
 def test_an_answer_that_a_window_cuts_is_not_labelled(tokenizer, caplog):
-    task = task_for("squad:v1", tokenizer, {"data.max_length": 24, "data.window_overlap": 0})
+    task = task_for("squad:v1", {"data.max_length": 24, "data.window_overlap": 0})
     context = " ".join(support.WHO * 4)
-    units = task.training_units([Question("Who?", context, (Answer(context, 0),))], False)
-    assert [window.fields["first"] for (window,) in task.encode(units)] == [0] * len(units)
+    units = task.training_units(
+        [Question("Who?", context, (Answer(context, 0),))], tokenizer, False
+    )
+    assert {x.by_slot["first"] for (x,) in task.encode(units, tokenizer)} == {0}
     assert "No window holds 1 answer;" in caplog.text
 
 
 @pytest.mark.parametrize("classifier", [False, True])
 def test_one_window_with_the_answer_outweighs_the_sure_ones(tokenizer, classifier):
-    task = task_for("squad:v2", tokenizer, {"data.max_length": 24})
-    task = task.with_head(Head("span", answerability=classifier), "model")
+    task = task_for("squad:v2", {"data.max_length": 24})
+    task = task.with_head(Span(answerability=classifier), "model")
     question = Question("Who?", "The ladder " * 14 + "a")
-    (windows,) = task.encode([question])
+    (windows,) = task.encode([question], tokenizer)
     outputs = [Outputs(-9.0, np.zeros((len(window.ids), 2))) for window in windows]
     for output in outputs:
         output.by_token[0] = 20
@@ -85,12 +87,12 @@ def test_one_window_with_the_answer_outweighs_the_sure_ones(tokenizer, classifie
 
 
 def test_long_questions_are_cut_and_impossible_windows_refused(tokenizer):
-    task = task_for("squad:v1", tokenizer)
+    task = task_for("squad:v1")
     questions = [Question(" " * 2000 + "Who?", "The baker."), Question("who " * 600, "The baker.")]
-    (spaced,), (long,) = task.encode(questions)
+    (spaced,), (long,) = task.encode(questions, tokenizer)
     assert spaced.cut == 0 < long.cut and long.ids.index(tokenizer.eos) == 65
     with pytest.raises(InputError, match="data.window_overlap"):
-        task_for("squad:v1", tokenizer, {"data.window_overlap": 316})
+        task_for("squad:v1", {"data.window_overlap": 316})
 
 
 def test_a_wrong_start_is_repaired_only_when_there_is_no_doubt(caplog):
@@ -107,11 +109,11 @@ def test_a_wrong_start_is_repaired_only_when_there_is_no_doubt(caplog):
             start_of(text, 0)
 
 
-def test_malformed_files_name_the_place(tmp_path, tokenizer):
+def test_malformed_files_name_the_place(tmp_path):
     def read(*qas):
         content = {"data": [{"paragraphs": [{"context": "The baker.", "qas": qas}]}]}
         (tmp_path / "a.json").write_text(json.dumps(content))
-        return task_for("squad:v1", tokenizer).read(str(tmp_path / "a.json"), "train", "utf-8")
+        return task_for("squad:v1").reader.read(str(tmp_path / "a.json"), "train", "utf-8")
 
     good = {"id": "q1", "question": "Who?", "answers": [{"text": "baker", "answer_start": "4"}]}
     assert read(good) == [Question("Who?", "The baker.", (Answer("baker", 4),), "q1")]

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import roberta_jax
-from roberta_jax.text.augmentation import Augmentation, aeda
+from roberta_jax.text.augment.augmentation import Augmentation, aeda
 from roberta_jax.text.shuffling import permute, random_bits, random_int
 from tests.support import WHO, read_json_lines, write_json_lines
 

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from roberta_jax import InputError
-from roberta_jax.text import wordnet
-from roberta_jax.text.augmentation import Augmentation
-from roberta_jax.text.eda import Edits, Lexicon
+from roberta_jax.text.augment import wordnet
+from roberta_jax.text.augment.augmentation import Augmentation
+from roberta_jax.text.augment.eda import Edits, Lexicon
 from tests import support
 
 SYNONYMS = {"quick": ["fast", "very speedy"], "fox": ["vixen"], "the": ["that"], "dog": ["hound"]}

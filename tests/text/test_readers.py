@@ -9,12 +9,12 @@ import pytest
 
 from roberta_jax import InputError
 from roberta_jax.corpus.sources import RawText
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.documents import Reading
-from roberta_jax.text.inputs import read_inputs
-from roberta_jax.text.records import Record
-from roberta_jax.text.tables import read_table
-from roberta_jax.text.tokenizer import pieces
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.documents import Reading
+from roberta_jax.text.readers.inputs import read_inputs
+from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.tables import read_table
+from roberta_jax.text.tokenizers.tokenizer import pieces
 from tests.tasks.samples import task_for
 
 ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]
@@ -150,7 +150,7 @@ def test_decimal_commas_unless_ambiguous():
 )
 def test_a_point_that_may_mark_thousands(tmp_path, numbers, expected):
     (tmp_path / "a.csv").write_text("text;label\n" + "".join(f"a;{x}\n" for x in numbers.split()))
-    read = task_for("classify", None, {"data.regression": True}).read
+    read = task_for("classify", {"data.regression": True}).reader.read
     if isinstance(expected, list):
         assert [row.label for row in read(f"{tmp_path}/a.csv", "train", "utf-8")] == expected
     else:
@@ -161,7 +161,7 @@ def test_a_point_that_may_mark_thousands(tmp_path, numbers, expected):
 def test_a_text_column_without_any_text(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\n,a\n ,b\n")
     with pytest.raises(InputError, match="no row has any text"):
-        task_for("classify", None).read(f"{tmp_path}/a.csv", "train", "utf-8")
+        task_for("classify").reader.read(f"{tmp_path}/a.csv", "train", "utf-8")
 
 
 def test_every_corpus_format_gives_the_same_documents(tmp_path):

@@ -13,9 +13,9 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.documents import Reading, file_lines
-from roberta_jax.text.inputs import read_inputs
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.documents import Reading, file_lines
+from roberta_jax.text.readers.inputs import read_inputs
 
 
 @pytest.fixture

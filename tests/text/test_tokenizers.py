@@ -6,8 +6,8 @@ import transformers
 
 from roberta_jax import InputError
 from roberta_jax.storage import as_path
-from roberta_jax.text.tokenizer_formats import read_tokenizer, unigram
-from roberta_jax.text.tokenizer_training import sample, train_tokenizer
+from roberta_jax.text.tokenizers.formats import read_tokenizer, unigram
+from roberta_jax.text.tokenizers.training import sample, train_tokenizer
 from tests.support import mixed_scripts
 
 KINDS = ["byte-bpe", "sentencepiece", "char-bpe"]

@@ -10,7 +10,7 @@ from tests import support
 
 SCRIPT = """if True:
     import random
-    from roberta_jax.training import cluster
+    from roberta_jax.devices import cluster
     cluster.join_cluster()
     long = random.Random(0).randbytes(2 * cluster.PART_BYTES + 3)
     items = [long, None, {"é": (1, 2)}]

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import roberta_jax
-from roberta_jax.training import hardware
+from roberta_jax.devices import hardware
 from roberta_jax.training.speedometer import Speedometer
 from tests import support
 

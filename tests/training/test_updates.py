@@ -9,12 +9,12 @@ import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.corpus.masking import Masker
-from roberta_jax.model.roberta import roberta
-from roberta_jax.model.spec import Compute, Head
-from roberta_jax.tasks.mlm import MaskedLMObjective
+from roberta_jax.devices.sharding import Devices
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.tasks.mlm.objective import MaskedLMObjective
 from roberta_jax.text.shuffling import random_bits
 from roberta_jax.training.optimizer import Optimizer
-from roberta_jax.training.sharding import Devices
 from roberta_jax.training.step import Trainer
 from tests import support
 from tests.parity import torch_inputs
@@ -28,7 +28,7 @@ def uneven_batch(tokenizer, seed):
 
 def train(folder, optimizer, accumulation=1, devices=None, updates=1):
     stored = open_model(folder)
-    model = roberta(stored.architecture, Head("mlm"), Compute())
+    model = MaskedLM().blueprint(stored.architecture, Compute())
     trainer = Trainer(model, MaskedLMObjective(), optimizer, devices or Devices.arrange(), seed=0)
     state, history = trainer.initial_state(stored.parameters), []
     for step in range(updates):

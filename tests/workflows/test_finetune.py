@@ -12,9 +12,10 @@ from scipy.special import softmax
 import roberta_jax
 from roberta_jax import InputError, Preempted
 from roberta_jax.checkpoints.locate import open_model
-from roberta_jax.model.spec import Head
+from roberta_jax.checkpoints.warm_start import reused_parameters
+from roberta_jax.model.heads.classification import Classification
+from roberta_jax.model.heads.regression import Regression
 from roberta_jax.training.step import Trainer
-from roberta_jax.workflows.pretrained import reused_parameters
 from tests import support
 from tests.tasks import samples
 
@@ -227,14 +228,14 @@ def test_labels_match_by_name(tokenizer, tmp_path, caplog):
     with pytest.raises(InputError, match="has the labels"):
         roberta_jax.evaluate(turned, tmp_path, task="glue:rte")
     start = open_model(turned)
-    kept = reused_parameters(start, Head("classification", tuple(names)), "glue:mnli")["head"]
+    kept = reused_parameters(start, Classification(labels=tuple(names)), "glue:mnli")["head"]
     assert (
         kept["output"]["kernel"] == open_model(plain).parameters["head"]["output"]["kernel"]
     ).all()
     for head in (
-        Head("classification", ("a", "b")),
-        Head("classification", tuple("abc")),
-        Head("regression"),
+        Classification(labels=("a", "b")),
+        Classification(labels=tuple("abc")),
+        Regression(),
     ):
         assert list(reused_parameters(start, head, "classify")) == ["encoder"]
     assert caplog.text.count("head is replaced") == 3

@@ -10,12 +10,12 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
+from roberta_jax.tasks.classify.labelled_texts import Labelled
 from roberta_jax.tasks.finetuning import score_examples
-from roberta_jax.tasks.labelled_texts import Labelled
-from roberta_jax.tasks.squad_data import Answer, Question
-from roberta_jax.text.columns import Columns
-from roberta_jax.text.inputs import read_inputs
-from roberta_jax.text.tokenizer import Tokenizer
+from roberta_jax.tasks.squad.questions import Answer, Question
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.inputs import read_inputs
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 from tests import support
 from tests.tasks.samples import task_for
 
@@ -67,7 +67,7 @@ def test_json_may_be_nested_100_deep(tmp_path, name):
 
 
 def test_at_most_10_000_classes(tokenizer):
-    task, rows = task_for("classify", tokenizer), [Labelled(("a",), f"c{n}") for n in range(10_001)]
+    task, rows = task_for("classify"), [Labelled(("a",), f"c{n}") for n in range(10_001)]
     assert len(task.fitted_to(rows[1:], rows[1:]).head.labels) == 10_000
     with pytest.raises(InputError, match="at most 10,000 classes"):
         task.fitted_to(rows, rows)
@@ -75,7 +75,7 @@ def test_at_most_10_000_classes(tokenizer):
 
 def test_scoring_keeps_only_the_likeliest_classes(tokenizer):
     rows = [Labelled(("a",), str(n)) for n in range(300)]
-    task = task_for("classify", tokenizer).fitted_to(rows, rows)
+    task = task_for("classify").fitted_to(rows, rows)
     answer = {"label": "299", "probabilities": {str(n): n / 44_850 for n in range(300)}}
     scores, (kept,) = score_examples(task, lambda *_: [answer], {}, rows[-1:])
     assert scores["accuracy"] == 1 and set(kept["probabilities"]) == set(map(str, range(200, 300)))
@@ -83,7 +83,7 @@ def test_scoring_keeps_only_the_likeliest_classes(tokenizer):
 
 def test_a_classifier_tokenizes_only_the_start_of_a_huge_text(tokenizer, tokenized_characters):
     text = support.stories(100)
-    ((short,), (huge,)) = task_for("classify", tokenizer).encode(
+    ((short,), (huge,)) = task_for("classify").encode(
         [Labelled((text[:9000],)), Labelled((text + "x" * 5_000_000,))]
     )
     assert huge.ids == short.ids and huge.cut and sum(tokenized_characters) < 50_000
@@ -97,13 +97,13 @@ def test_a_long_text_gets_the_same_ids_in_pieces(tokenizers):
 
 
 def test_a_context_is_tokenized_once_for_all_its_windows(tokenizer, tokenized_characters, tmp_path):
-    task, context = task_for("squad:v1", tokenizer), support.stories(200)
+    task, context = task_for("squad:v1"), support.stories(200)
     units = task.training_units([Question("Who?", context, (Answer("The", 0),))], False)
     assert len([task.encode([unit]) for unit in units]) > 20
     assert sum(tokenized_characters) < 1.1 * len(context)
     row = {"question": "Who?", "context": "x" * 2_000_001}
     with pytest.raises(InputError, match="line 1: the context has over 2,000,000"):
-        task.read(str(support.write_json_lines(tmp_path / "a.jsonl", [row])), "dev", "utf-8")
+        task.reader.read(str(support.write_json_lines(tmp_path / "a.jsonl", [row])), "dev", "utf-8")
 
 
 class MakesAFolder:

@@ -12,9 +12,9 @@ import pytest
 
 import roberta_jax
 from roberta_jax import InputError
+from roberta_jax.inference.predictions_file import check_predictions_path
 from roberta_jax.outputs import check_apart, refuse_to_replace, writing_together
 from roberta_jax.storage import as_path
-from roberta_jax.workflows.predictions_file import check_predictions_path
 from tests import support
 from tests.tasks import samples
 

@@ -6,8 +6,8 @@ import pytest
 
 import roberta_jax
 from roberta_jax import RunError
-from roberta_jax.model.spec import Architecture
-from roberta_jax.training import hardware
+from roberta_jax.devices import hardware
+from roberta_jax.model.families.roberta import Roberta
 from roberta_jax.training.flops import training_flops_per_token
 from roberta_jax.training.step import Trainer
 from roberta_jax.workflows import plan
@@ -15,7 +15,7 @@ from tests import support
 
 
 def test_flops_by_formula():
-    base = Architecture(50_265, 12, 768, 12, 3072)
+    base = Roberta(50_265, 12, 768, 12, 3072)
     assert training_flops_per_token(base, 512, 0.15) == pytest.approx(602e6, rel=0.001)
     assert training_flops_per_token(base, 512, 1) == pytest.approx(801e6, rel=0.001)
 

@@ -1,0 +1,38 @@
+"""Pack sequences into batches, run a model on them, and hand back each one's outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from roberta_jax.batching.encoded import Encoded, Fields, Outputs
+from roberta_jax.batching.packing import places, prediction_batches
+from roberta_jax.batching.shapes import Capacity
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.training.forward import Forward
+
+
+class SequenceRunner:
+    def __init__(
+        self, forward: Forward, fields: Fields, capacity: Capacity, max_rows: int, pack: bool = True
+    ) -> None:
+        self._forward, self._fields = forward, fields
+        self._capacity, self._max_rows, self._pack = capacity, max_rows, pack
+
+    def __call__(self, parameters: Parameters, sequences: Sequence[Encoded]) -> list[Outputs]:
+        results = [Outputs()] * len(sequences)
+        batches = prediction_batches(
+            sequences, self._fields, self._capacity, self._max_rows, self._pack
+        )
+        for rows, outputs in self._forward(parameters, batches):
+            for row, indices in enumerate(rows):
+                for slot, tokens in enumerate(places([sequences[index] for index in indices])):
+                    results[indices[slot]] = Outputs(
+                        _select(outputs.by_slot, (row, slot)),
+                        _select(outputs.by_token, (row, tokens)),
+                    )
+        return results
+
+
+def _select(arrays: Any, index: tuple) -> Any:
+    return jax.tree.map(lambda array: array[index], arrays)

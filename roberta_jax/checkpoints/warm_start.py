@@ -1,0 +1,24 @@
+"""Which of the `--init` model's weights a new run starts from."""
+
+import logging
+
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.head import Head
+
+logger = logging.getLogger(__name__)
+
+
+def reused_parameters(start: StoredModel, head: Head, task: str) -> Parameters:
+    """The encoder always, and the head if it already answers the same question."""
+    old, parts, kept = start.head, dict(start.parameters), None
+    encoder = parts.pop("encoder")
+    if old and old.kind == head.kind:
+        kept = head.reused(old, parts, task, old_task=start.config.get("task", task))
+    if kept is not None:
+        logger.info(f"Starting from the encoder and the {head.kind} head of {start.name}.")
+    elif old and old.is_finetuned:
+        logger.warning(f"Keeping the encoder of {start.name}; its {old.kind} head is replaced.")
+    else:
+        logger.info(f"Starting from the encoder of {start.name}, with a new {head.kind} head.")
+    return {"encoder": encoder, **(kept or {})}

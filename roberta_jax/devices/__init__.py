@@ -1,0 +1,1 @@
+"""The mesh, the cluster, and what each chip can do."""

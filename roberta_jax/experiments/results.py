@@ -1,0 +1,185 @@
+"""What runs scored, read from their folders and grouped by setting."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, affecting_results
+from roberta_jax.configs.published import RELEASED_MODELS
+from roberta_jax.runs.config import task_settings
+from roberta_jax.runs.configured import task_for
+from roberta_jax.runs.settings import Settings
+from roberta_jax.storage import Path, read_json
+from roberta_jax.training.logs import METRICS_FILE
+
+SWEEP_FILE = "sweep.json"
+# A SQuAD 2.0 run scores with a classifier that its export lacks. This is the export's F1.
+EXPORT_METRIC = "null_span_f1"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    folder: Path
+    record: RunRecord
+    setting: str | None  # Its name in a sweep.
+    init: str | None  # A sweep's own; in it, seeds may start from different runs.
+    # Of what its data, dev set and starting model held, which their names do not tell.
+    digests: dict[str, str]
+    metric: str
+    score: float | None  # None until it is finished.
+    published: float | None
+    # The metric at each evaluation, by the number of tokens seen.
+    curve: list[tuple[int, float]]
+    # The same for `EXPORT_METRIC`, if the run has it.
+    export_score: float | None
+    export_curve: list[tuple[int, float]]
+
+
+def read_result(folder: Path) -> Result:
+    record, log = RunFolder(folder).read(), folder / METRICS_FILE
+    note = read_json(folder / SWEEP_FILE) if (folder / SWEEP_FILE).exists() else {}
+    # A running job's last line may be half written.
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    chosen_by = record.metric or _metric_of_version_1(record)
+    rows = [row for row in map(json.loads, lines) if f"eval_{chosen_by}" in row]
+    scores = note.get("scores", {})
+    if not note and rows and rows[-1]["step"] == record.steps:
+        best = rows[-1] if record.config["task"] == "mlm" else _kept_row(rows, chosen_by)
+        scores = {key.removeprefix("eval_"): x for key, x in best.items() if "eval_" in key}
+    # The paper reports MNLI's matched set.
+    metric = "accuracy_matched" if rows and "eval_accuracy_matched" in rows[0] else chosen_by
+    size = (record.architecture.layers, record.architecture.hidden_size)
+    init = note["plan"]["init"] if note else record.sources["init"]
+    released = RELEASED_MODELS.get(size, {}) if init else {}
+    published = note.get("published") or released.get(record.config["task"])
+
+    def curve(name: str) -> list[tuple[int, float]]:
+        return [(row["tokens_seen"], row[f"eval_{name}"]) for row in rows if f"eval_{name}" in row]
+
+    return Result(
+        folder,
+        record,
+        note.get("setting"),
+        init,
+        _digests(record, note),
+        metric,
+        scores.get(metric),
+        published,
+        curve(metric),
+        scores.get(EXPORT_METRIC),
+        curve(EXPORT_METRIC),
+    )
+
+
+def _kept_row(rows: Sequence[dict[str, Any]], metric: str) -> dict[str, Any]:
+    """Logs of format version 1 name no step; those runs kept their highest score."""
+    named = [row for row in rows if row["step"] == rows[-1].get("best_step")]
+    return max(named or rows, key=lambda row: row[f"eval_{metric}"])
+
+
+def _digests(record: RunRecord, note: Mapping[str, Any]) -> dict[str, str]:
+    identity = record.identity
+    digests = {"data": identity["data"]}
+    if "dev_digests" in note:
+        digests["dev"] = note["dev_digests"]
+    elif "dev" in identity and "split_seed" not in identity:  # A split follows from the data.
+        digests["dev"] = identity["dev"]
+    # In a sweep's later stages, seeds start from different runs.
+    if identity["init"] and (not note or note["plan"]["init"] == record.sources["init"]):
+        digests["init"] = identity["init"]
+    return {key: hashlib.sha256(str(x).encode()).hexdigest()[:8] for key, x in digests.items()}
+
+
+def _metric_of_version_1(record: RunRecord) -> str:
+    return task_for(with_stored_data(task_settings(record.config["task"]), record)).metric
+
+
+def with_stored_data(settings: Settings, record: RunRecord) -> Settings:
+    """With the run's `data.*` keys."""
+    keys = [key for key in record.config if key.startswith("data.") and key in settings]
+    return settings.derived({key: record.config[key] for key in keys})
+
+
+def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
+    """By task and name. Runs are one setting if they differ in nothing but the seed."""
+    groups = collections.defaultdict(list)
+    for result in results:
+        choices = json.dumps([_choices(result), result.digests], sort_keys=True)
+        groups[result.setting, choices].append(result)
+    firsts = [group[0] for group in groups.values()]
+    named: dict[tuple[str, str], list[Result]] = {}
+    for group in groups.values():
+        task = group[0].record.config["task"]
+        named.setdefault((task, _name(group[0], firsts)), []).extend(group)
+    return named
+
+
+def _choices(result: Result) -> dict[str, Any]:
+    record = result.record
+    config = {
+        key: value for key, value in affecting_results(record.config).items() if key != "seed"
+    }
+    return config | record.sources | {"init": result.init}
+
+
+def _name(result: Result, others: Sequence[Result]) -> str:
+    """Its name in a sweep, and the keys that tell it from others of the same name and task."""
+    own = _choices(result)
+    rivals = [_choices(other) for other in others if other.setting == result.setting]
+    rivals = [rival for rival in rivals if rival["task"] == own["task"]]
+    keys = [key for key in own if any(rival.get(key) != own[key] for rival in rivals)]
+    parts = [result.setting, *(f"{key}={own[key]}" for key in keys)]
+    parts += [f"{key} version {result.digests[key]}" for key in _edited(result, others)]
+    return ", ".join(filter(None, parts)) or own["task"]
+
+
+def _edited(result: Result, others: Sequence[Result]) -> list[str]:
+    """Its inputs that held something else, under the same name, for another run of the task."""
+
+    def names(one: Result, key: str) -> list[Any]:
+        choices = _choices(one)
+        # Without --dev, the dev set is part of the data.
+        return [choices["task"], choices.get(key) or choices["data"]]
+
+    return [
+        key
+        for key, digest in result.digests.items()
+        if any(
+            other.digests.get(key, digest) != digest and names(other, key) == names(result, key)
+            for other in others
+        )
+    ]
+
+
+def summarize(results: Sequence[Result]) -> list[dict[str, Any]]:
+    rows = []
+    for (task, name), group in by_setting(results).items():
+        scores = [result.score for result in group if result.score is not None]
+        rows.append(
+            {
+                "task": task,
+                "setting": name,
+                "metric": group[0].metric,
+                "median": statistics.median(scores) if scores else None,
+                "min": min(scores, default=None),
+                "max": max(scores, default=None),
+                "std": statistics.stdev(scores) if len(scores) > 1 else None,
+                "published": group[0].published,
+                **_of_exports(group),
+                "runs": [
+                    {"workdir": str(x.folder), "seed": x.record.config["seed"], "score": x.score}
+                    | _of_exports([x])
+                    for x in group
+                ],
+            }
+        )
+    return rows
+
+
+def _of_exports(group: Sequence[Result]) -> dict[str, float]:
+    scores = [result.export_score for result in group if result.export_score is not None]
+    return {EXPORT_METRIC: statistics.median(scores)} if scores else {}

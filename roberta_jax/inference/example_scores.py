@@ -1,0 +1,46 @@
+"""A fine-tuned model's scores on labelled examples."""
+
+import logging
+from typing import Any
+
+from roberta_jax.devices.cluster import is_leader, on_leader
+from roberta_jax.errors import InputError
+from roberta_jax.inference.predictions_file import check_predictions_path
+from roberta_jax.inference.predictor import Predictor
+from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.tasks.reading import read_examples
+from roberta_jax.tasks.supervised import Supervised
+
+logger = logging.getLogger(__name__)
+
+
+def score_data_set(
+    predictor: Predictor,
+    source: str,
+    split: str | None,
+    predictions: PathLike | None,
+    encoding: str,
+) -> dict[str, Any]:
+    task, models = predictor.task, [predictor.model, *predictor.others]
+    assert isinstance(task, Supervised)
+    if predictions:
+        paths = as_path(predictions), as_path(source)
+        on_leader("looking at --predictions", lambda: check_predictions_path(*paths))
+    if split and not task.reader.has_splits(source):
+        raise InputError(f"--split needs a data set with splits, and {source} has none.")
+    split = (split or "dev").replace("validation", "dev")
+    examples = read_examples(task.reader, source, split, encoding)
+    task.check_scorable(examples, predictor.model.tokenizer)
+    if not predictions and not task.reader.is_labelled(examples):
+        raise InputError(f"{source} has no labels to score here. Give --predictions FILE.")
+    if task.reader.digest(examples) in {digest for x in models for digest in x.trained_on}:
+        logger.warning(
+            "The model was trained on this file, so these scores flatter it. A run's own dev "
+            "rows are in its dev.jsonl."
+        )
+    scores, predicted = predictor.score(examples)
+    if "warning" in scores:
+        logger.warning(scores["warning"])
+    if predictions and is_leader():
+        write_whole(as_path(predictions), task.predictions_file(examples, predicted))
+    return scores

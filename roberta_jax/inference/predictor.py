@@ -1,0 +1,86 @@
+"""The one place where stored models become something that answers."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.devices.cluster import on_every_host
+from roberta_jax.inference.ensemble import EnsembleRunner, Models, open_models
+from roberta_jax.inference.settings import inference_settings
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.runs.config import ConfigSource, task_settings
+from roberta_jax.runs.configured import own_head, task_for
+from roberta_jax.runs.overrides import Overrides
+from roberta_jax.runs.runtime import Runtime, make_runtime
+from roberta_jax.runs.settings import Settings
+from roberta_jax.tasks.prediction import PredictionRunner
+from roberta_jax.tasks.scoring import score_examples
+from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.tasks.task import Task
+from roberta_jax.training.protocols import Evaluation
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """An ensemble's `others` read their inputs with the first model's settings.
+
+    Each part is made on first use, so that a mistake shows before any weights are read.
+    """
+
+    model: StoredModel
+    settings: Settings
+    others: Sequence[StoredModel] = ()
+
+    @classmethod
+    def open(cls, models: Models, task: ConfigSource | None, overrides: Overrides | None) -> Self:
+        named = None if task is None else task_settings(task)
+        head = own_head(named) if named else None
+        first, *others = on_every_host("opening the model", lambda: open_models(models, head))
+        return cls(first, inference_settings(first, named, overrides or {}), others)
+
+    @functools.cached_property
+    def task(self) -> Task:
+        """With the model's own head and, unless another is asked for, its trained length."""
+        settings, model = self.settings, self.model
+        task = task_for(settings)
+        inherited = [key for key in settings.section("data") if f"data.{key}" not in settings.given]
+        task = dataclasses.replace(task, reader=task.reader.with_standard_names(inherited))
+        if "max_length" in inherited:
+            task = task.cut_to(model.trained_length)
+        task = task.with_head(model.required_head, model.name)
+        for other in self._members:
+            same_tokens = other.model.tokenizer.fingerprint == model.tokenizer.fingerprint
+            names = f"{other.model.name} and {model.name}"
+            task.head.check_ensemble(other.task.head, same_tokens, names)
+        return task
+
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        head = self.model.head or MaskedLM()  # A bare encoder still gives hidden states.
+        return make_runtime(self.settings, self.model.architecture, head, training=False)
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        stored = on_every_host("reading the model", lambda: self.model.parameters)
+        return self.runtime.devices.place_parameters(stored)
+
+    @functools.cached_property
+    def runner(self) -> PredictionRunner:
+        task, tokenizer = self.task.predicting(self.model.tokenizer), self.model.tokenizer
+        pack, rows = self.settings.data.pack, self.settings.train.batch_size
+        own = self.runtime.prediction_runner(task, tokenizer, pack, rows)
+        if not self.others:
+            return own
+        others = [(other.runner, other.parameters) for other in self._members]
+        return EnsembleRunner(task, tokenizer, own.run_sequences, self.task.head, others)
+
+    def score(self, examples: Sequence[Any]) -> Evaluation:
+        assert isinstance(self.task, Supervised)
+        return score_examples(self.task, self.runner, self.parameters, examples)
+
+    @functools.cached_property
+    def _members(self) -> list["Predictor"]:
+        return [Predictor(other, self.settings) for other in self.others]

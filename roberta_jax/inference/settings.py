@@ -1,0 +1,55 @@
+"""The settings with which a stored model is evaluated or asked for predictions."""
+
+import dataclasses
+import logging
+
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.runs.config import task_settings
+from roberta_jax.runs.overrides import Overrides, refuse_keys
+from roberta_jax.runs.runtime import PREDICTION_ROWS
+from roberta_jax.runs.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_RUNTIME_KEYS = (
+    *("train.precision", "train.batch_size", "train.micro_batch_size"),
+    *("mesh.fsdp", "mesh.tensor", "model.fused_attention"),
+)
+_TRAINING_ONLY = ("data.weights", "data.masking", "data.class_weights", "data.dev_share")
+
+
+def inference_settings(
+    model: StoredModel, named: Settings | None, overrides: Overrides
+) -> Settings:
+    """The task's defaults, then the data settings the model was trained with, then `overrides`."""
+    model.check_own_task_is_named(is_named=named is not None)
+    head = model.head or MaskedLM()
+    task = named or task_settings(model.config.get("task") or head.default_task)
+    # A config file's mesh and precision are those of its training.
+    values = {key: task.defaults[key] for key in _RUNTIME_KEYS} | {
+        "train.batch_size": PREDICTION_ROWS,
+        "data.max_length": min(task.data.max_length, model.architecture.max_length),
+    }
+    known = model.config if model.config.get("task") == task.task else head.default_settings
+    values |= {key: known[key] for key in _data_keys(task) if key in known}
+    inherited = dataclasses.replace(task.derived(values), given=())
+    settings = with_inference_overrides(inherited, overrides)
+    trained = model.trained_length
+    if "data.max_length" in settings.given and trained and trained < settings.data.max_length:
+        logger.warning(
+            f"{model.name} was trained on at most {trained} tokens, so data.max_length="
+            f"{settings.data.max_length} reads untrained positions."
+        )
+    return settings
+
+
+def with_inference_overrides(settings: Settings, overrides: Overrides) -> Settings:
+    settings, allowed = settings.overridden(overrides), [*_data_keys(settings), *_RUNTIME_KEYS]
+    idle = [key for key in overrides if key not in allowed]
+    refuse_keys(idle, "a model that is not being trained")
+    return settings
+
+
+def _data_keys(settings: Settings) -> list[str]:
+    return [key for key in settings.values if key.startswith("data.") and key not in _TRAINING_ONLY]

@@ -1,0 +1,19 @@
+"""How a model is computed. Unlike what it is, this is free to change between runs."""
+
+import dataclasses
+from typing import Literal
+
+AttentionBackend = Literal["reference", "cudnn", "splash", "pallas"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    dtype: str = "float32"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    remat: bool = False
+    # Unrolled layers run faster and take longer to compile.
+    unroll: bool = True
+    attention: AttentionBackend = "reference"
+    # Runs a TPU kernel in Pallas's interpreter, which any device can do.
+    interpret: bool = False

@@ -1,0 +1,56 @@
+"""One of several classes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from roberta_jax.model.architecture import TransformersConfig
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.head import Prediction, Vote
+from roberta_jax.model.heads.sentence import SentenceHead, single_labels
+from roberta_jax.text.class_names import same_name
+
+
+class Classification(SentenceHead):
+    kind = "classification"
+
+    @property
+    def outputs(self) -> int:
+        """A run is planned without data, and so for two classes."""
+        return len(self.labels) or 2
+
+    def answer(self, logits: NDArray[np.float32]) -> Prediction:
+        probabilities = dict(zip(self.labels, softmax(logits).tolist(), strict=True))
+        return {"label": self.labels[logits.argmax()], "probabilities": probabilities}
+
+    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
+        """The same classes keep their weights, in whatever order they come."""
+        names, wanted = ([*map(same_name, head.labels)] for head in (old, self))
+        # In users' files, equal numbers are no sign of equal classes.
+        are_numbers = task == self.default_task and all(name.isdecimal() for name in names)
+        if task != old_task or are_numbers or sorted(names) != sorted(wanted):
+            return None
+        order = [*map(names.index, wanted)]
+        output = {name: array[..., order] for name, array in parts["head"]["output"].items()}
+        return parts | {"head": parts["head"] | {"output": output}}
+
+    @classmethod
+    def from_transformers(cls, config: TransformersConfig) -> Self | None:
+        labels = single_labels(config)
+        return cls(labels=labels) if len(labels) > 1 else None
+
+    def combine(self, votes: Sequence[Vote]) -> Prediction:
+        members = [_with_plain_names(decode(x)["probabilities"]) for x, decode in votes]
+        means = {
+            label: float(np.mean([own.get(label, own[same_name(label)]) for own in members]))
+            for label in self.labels
+        }
+        return {"label": max(means, key=means.__getitem__), "probabilities": means}
+
+
+def _with_plain_names(chances: Mapping[str, float]) -> dict[str, float]:
+    """Members may spell a class differently."""
+    return {**{same_name(label): chance for label, chance in chances.items()}, **chances}

@@ -1,0 +1,99 @@
+"""What a head is. Each kind is one subclass, which owns all that is particular to it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+from flax import nnx
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.blueprint import Blueprint, Parameters
+from roberta_jax.model.compute import Compute
+
+# What `predict` prints for one example.
+Prediction = dict[str, Any]
+
+
+class Vote(NamedTuple):
+    """One ensemble member's outputs for an example, and how that member would read them."""
+
+    outputs: Any
+    decode: Callable[[Any], Prediction]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Head(abc.ABC):
+    """Its fields are stored with a run, so each is text, a number, or a tuple of those."""
+
+    labels: tuple[str, ...] = ()
+
+    # Its name in a run folder and in messages; by default, the class's.
+    kind: ClassVar[str]
+    # The end of its class's name in Transformers. A head without one cannot be exported.
+    transformers_class: ClassVar[str | None] = None
+    # Transformers' name for each of its modules. `{base}` is the encoder's prefix.
+    tensor_names: ClassVar[Mapping[str, str]] = {}
+    # The hub's name for what it does.
+    pipeline: ClassVar[str] = "other"
+    # The task, and its settings, for a model with this head that was not trained here.
+    default_task: ClassVar[str]
+    default_settings: ClassVar[Mapping[str, Any]] = {}
+    is_finetuned: ClassVar[bool] = True
+    # Whether `combine` needs every member to have read the same tokens.
+    combines_tokens: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = vars(cls).get("kind", cls.__name__)
+
+    @abc.abstractmethod
+    def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
+        """The whole model, with `architecture.encoder(compute, rngs)` as its `encoder`."""
+
+    def blueprint(self, architecture: Architecture, compute: Compute) -> Blueprint:
+        return Blueprint.of(lambda rngs: self.module(architecture, compute, rngs))
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind, **dataclasses.asdict(self)}
+
+    # Starting from another model.
+
+    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
+        """Which of the old head's `parts` this one starts from; None if it starts afresh."""
+        return parts if (old, old_task) == (self, task) else None
+
+    # Transformers.
+
+    @classmethod
+    def from_transformers(cls, config: TransformersConfig) -> Self | None:
+        """The head of someone else's model of `transformers_class`; None if it is not this kind."""
+        return None
+
+    def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
+        """The parameters to export, and what config.json says of this head."""
+        names = dict(enumerate(self.labels))
+        numbers = {label: number for number, label in names.items()}
+        return parameters, {"id2label": names, "label2id": numbers} if names else {}
+
+    def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
+        """What `to_transformers` leaves out, for the user."""
+        return None
+
+    def export_scores(self, evaluation: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The export's part of a run's evaluation, if it scores otherwise than the run."""
+        return None
+
+    # Ensembles.
+
+    def check_ensemble(self, other: Self, same_tokens: bool, names: str) -> None:
+        """`names` is the two models' names, for the message."""
+        if not (same_tokens and other == self):
+            raise InputError(f"To answer together, {names} need one tokenizer and equal heads.")
+
+    def combine(self, votes: Sequence[Vote]) -> Prediction:
+        """The first vote is that of this head's own model."""
+        outputs = (vote.outputs for vote in votes)
+        return votes[0].decode(jax.tree.map(lambda *arrays: np.mean(arrays, axis=0), *outputs))

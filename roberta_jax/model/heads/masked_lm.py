@@ -1,0 +1,115 @@
+"""The tokens behind masks, and BERT's guess whether one segment follows another."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.arrays import Slots, Tokens
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.dropout import DropoutKey, split_key
+from roberta_jax.model.heads.head import Head
+from roberta_jax.model.heads.sentence import FirstTokenLayers
+from roberta_jax.model.layers import Dense, LayerNorm, gelu
+from roberta_jax.model.products import matmul
+
+
+class VocabularyLayers(nnx.Module):
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        self.dense = Dense(architecture.hidden_size, architecture.hidden_size, rngs)
+        self.norm = LayerNorm(architecture.hidden_size, architecture.norm_epsilon)
+        self.bias = nnx.Param(jnp.zeros(architecture.vocab_size))
+
+    def __call__(
+        self, x: Float[Array, "batch slot hidden"], words: Float[Array, "vocab hidden"]
+    ) -> Float[Array, "batch slot vocab"]:
+        features = self.norm(gelu(self.dense(x))).astype(x.dtype)
+        logits = matmul(features.reshape(-1, x.shape[-1]), words.T) + self.bias[...]
+        return logits.reshape(*x.shape[:-1], -1)
+
+
+class NextSentence(nnx.Module):
+    """All that BERT's second task adds, kept apart so that fine-tuning can leave it behind."""
+
+    def __init__(self, hidden: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        # The second segment's embedding, less the first's.
+        self.segment_offset = nnx.Param(jnp.zeros(hidden))
+        self.classifier = FirstTokenLayers(hidden, 2, dropout_rate, rngs)
+
+
+class MaskFiller(nnx.Module):
+    def __init__(
+        self, architecture: Architecture, next_sentence: bool, compute: Compute, rngs: nnx.Rngs
+    ) -> None:
+        self.encoder = architecture.encoder(compute, rngs)
+        self.head = VocabularyLayers(architecture, rngs)
+        self.next_sentence = (
+            NextSentence(architecture.hidden_size, compute.dropout, rngs) if next_sentence else None
+        )
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, positions: Slots, key: DropoutKey = None
+    ) -> Float[Array, "batch slot vocab"]:
+        """Score only `positions`: the vocabulary product is the model's largest."""
+        hidden = self.encoder(input_ids, example_ids, key, positions)
+        return self.head(hidden, self.encoder.embeddings.words[...])
+
+    def on_pairs(
+        self,
+        input_ids: Tokens,
+        example_ids: Tokens,
+        positions: Slots,
+        second_starts: Int[Array, "batch"],
+        key: DropoutKey = None,
+    ) -> tuple[Float[Array, "batch slot vocab"], Float[Array, "batch 2"]]:
+        """Also the logits that the second segment follows the first (0) or is random (1)."""
+        assert self.next_sentence is not None
+        encoder_key, head_key = split_key(key, 2)
+        is_second = jnp.arange(input_ids.shape[1]) >= second_starts[:, None]
+        offsets = is_second[..., None] * self.next_sentence.segment_offset[...]
+        after_first_token = jnp.pad(positions, ((0, 0), (1, 0)))
+        hidden = self.encoder(input_ids, example_ids, encoder_key, after_first_token, offsets)
+        return (
+            self.head(hidden[:, 1:], self.encoder.embeddings.words[...]),
+            self.next_sentence.classifier(hidden[:, :1], head_key)[:, 0],
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskedLM(Head):
+    # Whether it has BERT's second segment and next-sentence classifier.
+    next_sentence: bool = False
+
+    kind = "mlm"
+    transformers_class = "ForMaskedLM"
+    tensor_names = {
+        "head/dense": "lm_head.dense",
+        "head/norm": "lm_head.layer_norm",
+        "head": "lm_head",
+    }
+    pipeline = "fill-mask"
+    default_task = "mlm"
+    is_finetuned = False
+
+    def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
+        return MaskFiller(architecture, self.next_sentence, compute, rngs)
+
+    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters:
+        return parts if self.next_sentence else {"head": parts["head"]}
+
+    @classmethod
+    def from_transformers(cls, config: TransformersConfig) -> Self:
+        return cls()
+
+    def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
+        return {part: parameters[part] for part in ("encoder", "head")}, {}
+
+    def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
+        if not self.next_sentence:
+            return None
+        return "The export has neither the second segment nor the next-sentence classifier."

@@ -1,0 +1,76 @@
+"""What the heads that give one answer for a whole sequence have in common."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.arrays import Slots, Tokens
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.dropout import DropoutKey, dropout, split_key
+from roberta_jax.model.heads.head import Head
+from roberta_jax.model.layers import Dense
+from roberta_jax.text.class_names import same_name
+
+
+class FirstTokenLayers(nnx.Module):
+    def __init__(self, hidden: int, outputs: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        self.dense = Dense(hidden, hidden, rngs)
+        self.output = Dense(hidden, outputs, rngs)
+        self.dropout_rate = dropout_rate
+
+    def __call__(
+        self, x: Float[Array, "batch slot hidden"], key: DropoutKey
+    ) -> Float[Array, "batch slot outputs"]:
+        input_key, pooled_key = split_key(key, 2)
+        pooled = jnp.tanh(self.dense(dropout(x, self.dropout_rate, input_key)))
+        return self.output(dropout(pooled, self.dropout_rate, pooled_key))
+
+
+class SequenceScorer(nnx.Module):
+    """Class logits, a regression value or one option's score, for each example in a row."""
+
+    def __init__(
+        self, architecture: Architecture, outputs: int, compute: Compute, rngs: nnx.Rngs
+    ) -> None:
+        self.encoder = architecture.encoder(compute, rngs)
+        self.head = FirstTokenLayers(architecture.hidden_size, outputs, compute.dropout, rngs)
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
+    ) -> Float[Array, "batch slot outputs"]:
+        encoder_key, head_key = split_key(key, 2)
+        return self.head(self.encoder(input_ids, example_ids, encoder_key, starts), head_key)
+
+
+class SentenceHead(Head):
+    """An ensemble of these averages answers, so its members may have different tokenizers."""
+
+    transformers_class = "ForSequenceClassification"
+    tensor_names = {"head/dense": "classifier.dense", "head/output": "classifier.out_proj"}
+    pipeline = "text-classification"
+    default_task = "classify"
+    combines_tokens = False
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
+        return SequenceScorer(architecture, self.outputs, compute, rngs)
+
+    def check_ensemble(self, other: Self, same_tokens: bool, names: str) -> None:
+        if set(map(same_name, other.labels)) != set(map(same_name, self.labels)):
+            raise InputError(f"{names} have different classes.")
+
+
+def single_labels(config: TransformersConfig) -> tuple[str, ...]:
+    """The names of a model's outputs; none if a text may have several."""
+    if config.get("problem_type") == "multi_label_classification":
+        return ()
+    # Transformers leaves the names out when they are its defaults.
+    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    return tuple(str(names[number]) for number in sorted(names, key=int))

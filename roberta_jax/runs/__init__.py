@@ -1,0 +1,1 @@
+"""A run's settings, identity and workdir, and the one function that trains."""

@@ -1,0 +1,140 @@
+"""Turn a preset or a config file into `Settings`. No other module reads a ConfigDict."""
+
+import dataclasses
+import importlib
+import os
+import pkgutil
+import re
+import runpy
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from ml_collections import ConfigDict
+
+from roberta_jax import configs
+from roberta_jax.configs.common import finetuning_config
+from roberta_jax.errors import InputError
+from roberta_jax.runs.overrides import LENGTH_KEYS, Overrides
+from roberta_jax.runs.settings import Settings
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
+
+
+def resolve_settings(source: ConfigSource, overrides: Overrides | None = None) -> Settings:
+    if isinstance(source, ConfigDict):
+        settings = _completed(source)
+    elif names_file(name := os.fspath(source)):
+        if not isinstance(config := call_in_file(name, "get_config"), ConfigDict):
+            raise InputError(f"get_config in {name} should return a ConfigDict.")
+        settings = _completed(config)
+    else:
+        settings = _as_settings(_preset(name))
+    return settings.overridden(overrides or {})
+
+
+def task_settings(task: ConfigSource) -> Settings:
+    """Also takes `mlm`, which is a task but not a preset."""
+    return resolve_settings("pretrain:continue" if task == "mlm" else task)
+
+
+def preset_names() -> list[str]:
+    """Each file in configs/ that has `get_config` is a family of presets."""
+    files = [module.name for module in pkgutil.iter_modules(configs.__path__)]
+    return [
+        f"{family}:{variant}".rstrip(":")
+        for family in files
+        if hasattr(_family(family), "get_config")
+        for variant in getattr(_family(family), "VARIANTS", [""])
+    ]
+
+
+def _preset(name: str) -> ConfigDict:
+    if name.lower() not in preset_names():
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}.")
+    family, *variant = name.lower().split(":")
+    return _family(family).get_config(*variant)
+
+
+def _family(name: str) -> Any:
+    return importlib.import_module(f"roberta_jax.configs.{name}")
+
+
+def names_file(name: str) -> bool:
+    return name.endswith(".py") or ".py:" in name
+
+
+def call_in_file(name: str, function: str) -> Any:
+    """`FILE.py:VARIANT` passes the variant to the function."""
+    stem, _, variant = name.rpartition(".py")
+    path, arguments = f"{stem}.py", variant.split(":", 1)[1:]
+    if not os.path.isfile(path):
+        raise InputError(f"The config file {path} does not exist.")
+    try:
+        # As a sibling of the presets, so that a copy of one keeps its relative imports.
+        return runpy.run_path(path, run_name="roberta_jax.configs.file")[function](*arguments)
+    except Exception as error:
+        raise InputError(f"Calling {function} in {name} failed: {error!r}") from None
+
+
+def _as_settings(config: ConfigDict) -> Settings:
+    entries = list(_entries(config))
+    values = {key: value for key, value, _ in entries}
+    types = {key: kind for key, _, kind in entries if key not in ("task", "task_class")}
+    return Settings(values, types, defaults=values)
+
+
+def _entries(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any, type]]:
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            yield from _entries(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value, config.get_type(name)
+
+
+def _completed(config: ConfigDict) -> Settings:
+    """Keys that the user's config lacks, such as those of a later release, take defaults."""
+    if "task" not in config:
+        raise InputError("The config has no `task`. Start from a preset in roberta_jax.configs.")
+    written = _as_settings(config)
+    if "task_class" in written:
+        base = _base_of_own_task(written)
+    else:
+        base = _as_settings(_preset("pretrain:continue" if written.task == "mlm" else written.task))
+    values = {key: written[key] for key in written.types}
+    given = _departures(values, base)
+    if any(map(given.get, LENGTH_KEYS)):  # The preset's own length gives way.
+        values |= {key: given.get(key) for key in LENGTH_KEYS}
+    return dataclasses.replace(base.derived(values), given=tuple(given))
+
+
+def _base_of_own_task(written: Settings) -> Settings:
+    """The defaults of a config with a `task_class`, which may bring `data.*` keys of its own."""
+    name, task_class = written.task, written["task_class"]
+    if not isinstance(task_class, type):
+        raise InputError(f"config.task_class should be a class, not {task_class!r}.")
+    if name == "mlm" or name.startswith("pretrain"):
+        raise InputError("config.task_class is for fine-tuning; start from a fine-tuning preset.")
+    if not re.fullmatch(r"[\w:-]+", name):
+        raise InputError(f"The task's name is {name!r}; use letters, digits, _, - and : only.")
+    if name in preset_names():
+        base = _as_settings(_preset(name))
+    else:
+        base = _as_settings(finetuning_config(name))
+    own = [key for key in written.types if key.startswith("data.") and key not in base]
+    values = {**base.values, **{key: written[key] for key in own}}
+    return Settings(
+        values | {"task_class": task_class.__name__},
+        {**base.types, **{key: written.types[key] for key in own}},
+        defaults=values,
+        task_class=task_class,
+    )
+
+
+def _departures(values: Mapping[str, Any], base: Settings) -> dict[str, Any]:
+    """The values that differ from those of the most similar preset."""
+    presets = [_as_settings(_preset(name)) for name in preset_names()]
+    differences = (
+        {key: value for key, value in values.items() if known.values.get(key) != value}
+        for known in [known for known in presets if known.task == base.task] or [base]
+    )
+    return min(differences, key=len)

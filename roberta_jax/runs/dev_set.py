@@ -1,0 +1,90 @@
+"""A fine-tuning run's dev examples: where they come from, and their files in the workdir."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from roberta_jax.checkpoints.run_folder import RunFolder, is_run_folder
+from roberta_jax.outputs import refuse_to_replace
+from roberta_jax.runs.dev_split import choose_dev
+from roberta_jax.storage import Path, write_whole
+from roberta_jax.tasks.reading import Reader, json_lines, read_examples
+from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.training.protocols import Evaluation
+
+logger = logging.getLogger(__name__)
+
+DEV_FILE = "dev.jsonl"
+# Not the run's seed: runs can be compared, or joined in an ensemble, only on rows that none saw.
+SPLIT_SEED = 0
+
+
+def read_dev(
+    reader: Reader, data: str, dev: str | None, encoding: str, train: Sequence[Any] = ()
+) -> list | None:
+    """The user's or the data set's own, if there is one."""
+    if not (dev or reader.has_splits(data)):
+        return None
+    return read_examples(reader.for_dev(train), dev or data, "dev", encoding)
+
+
+def split_off_dev(
+    reader: Reader, examples: list, share: float | None, seed: int
+) -> tuple[list, list]:
+    dev = choose_dev([reader.split_key(example) for example in examples], share, seed)
+    logger.info(
+        f"No --dev was given, so part of --data is set aside; the run keeps it as {DEV_FILE}."
+    )
+    train = [example for position, example in enumerate(examples) if position not in dev]
+    return train, [examples[position] for position in sorted(dev)]
+
+
+@dataclasses.dataclass(frozen=True)
+class DevSet:
+    """It chooses the run's best checkpoint."""
+
+    run: RunFolder
+    task: Supervised
+    examples: Sequence[Any]
+    margin: float
+
+    @property
+    def metric(self) -> str:
+        return self.task.metric
+
+    def is_as_good(self, scores: Mapping[str, Any], highest: Mapping[str, Any]) -> bool:
+        return self.task.is_as_good(scores, highest, self.margin)
+
+    def check_free(self) -> None:
+        """Before a run's first result, another file of either name is the user's."""
+        if self.run.started_run():
+            return
+        if not is_run_folder(self.run.path):
+            refuse_to_replace(self.run.path, [self._predictions_file.name], "--workdir")
+        if self._rows_file.exists() and self._rows_file.read_bytes() != self._rows():
+            refuse_to_replace(self.run.path, [DEV_FILE], "--workdir")
+
+    def keep(self, evaluation: Evaluation) -> None:
+        if not self._rows_file.exists():  # The rows never change, but the user may edit the file.
+            write_whole(self._rows_file, self._rows())
+        content = self.task.predictions_file(self.examples, evaluation.predictions)
+        write_whole(self._predictions_file, content)
+
+    def describe_choice(self, best: Mapping[str, Any]) -> None:
+        margin = self.margin
+        rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
+        logger.info(f"Kept step {best['step']:,}: {rule} the highest dev {self.metric}.")
+        if "eval_warning" in best:
+            logger.warning(best["eval_warning"])
+
+    def _rows(self) -> bytes:
+        return json_lines([*map(self.task.reader.as_row, self.examples)]).encode()
+
+    @property
+    def _rows_file(self) -> Path:
+        return self.run.path / DEV_FILE
+
+    @property
+    def _predictions_file(self) -> Path:
+        return self.run.path / f"dev_predictions{self.task.predictions_suffix}"

@@ -1,0 +1,149 @@
+"""From settings, a data set and a starting model to a fine-tuning run."""
+
+import functools
+import logging
+from typing import Any, NamedTuple
+
+from roberta_jax.batching.training_set import TrainingSet
+from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
+from roberta_jax.devices.cluster import on_leader
+from roberta_jax.errors import InputError
+from roberta_jax.model.heads import stored_head
+from roberta_jax.runs.configured import augmentation_for, own_head, task_for
+from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
+from roberta_jax.runs.overrides import refuse_keys
+from roberta_jax.runs.recipe import with_chosen_recipe, with_kept_recipe
+from roberta_jax.runs.runtime import make_runtime
+from roberta_jax.runs.settings import Settings
+from roberta_jax.runs.train import RunPlan, train, trained_length
+from roberta_jax.runs.workdir import claimed, starting_model
+from roberta_jax.storage import PathLike
+from roberta_jax.tasks.finetuning import Finetuning
+from roberta_jax.tasks.reading import Reader, read_examples
+from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+# Any other `data.*` or `augment.*` key changes the examples or the loss.
+_FREE_KEYS = (
+    "data.pack",
+    "data.text_columns",
+    "data.label_column",
+    "data.id_column",
+    "data.header",
+)
+
+
+class _Examples(NamedTuple):
+    train: list
+    dev: list
+    identity: dict[str, Any]
+
+
+def run_finetuning(
+    settings: Settings, run: RunFolder, data: str, dev: str | None, init: PathLike, encoding: str
+) -> dict[str, Any]:
+    """Returns the best evaluation."""
+    start, init_identity = starting_model(run, init, own_head(settings))
+    architecture, tokenizer = start.architecture, start.tokenizer
+    started = on_leader("opening the workdir", run.started_run)
+    begun_with = started.identity if started else {}
+    settings = _within_positions(settings, architecture.max_length)
+    if started:
+        settings = with_kept_recipe(settings, started.config)
+    task = supervised_task(settings, started)
+
+    split_seed = begun_with.get("split_seed", SPLIT_SEED)
+    examples = _read(settings, task.reader, data, dev, encoding, split_seed)
+    task = task.fitted_to(examples.train, examples.dev)
+    settled = task.reader.settled_keys(examples.train)
+    settings = settings.derived({f"data.{key}": value for key, value in settled.items()})
+    runtime = make_runtime(settings, architecture, task.head, training=True)
+    dev_set = DevSet(run, task, examples.dev, settings.train.best_margin)
+    on_leader("opening the workdir", dev_set.check_free)
+
+    training_set = make_training_set(settings, task, tokenizer, examples.train)
+    settings = with_chosen_recipe(settings, architecture, len(training_set))
+    layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack)
+    runtime.describe_layout(layouts.shapes)
+    longest = training_set.extent.longest
+    scored = task.cut_to(begun_with.get("dev_length", trained_length(start, longest)))
+    runner = runtime.prediction_runner(scored, tokenizer, settings.data.pack)
+
+    identity = _identity(settings) | init_identity | examples.identity
+    identity |= {"tokenizer": tokenizer.fingerprint, "dev_length": scored.max_length}
+    sources = {"data": [data], "dev": dev, "init": str(init)}
+    config, head = dict(settings.values), task.head
+    plan = RunPlan(
+        settings,
+        RunRecord(config, architecture, head.stored(), identity, sources, task.metric),
+        head,
+        tokenizer,
+        runtime,
+        Finetuning(task, training_set, layouts, examples.dev, runner, runtime.devices),
+        examples=len(training_set),
+        batch_size=training_set.batch_size,
+        longest_row=longest,
+        start=start,
+        best=dev_set,
+    )
+    with claimed(run, identity, settings):
+        best = train(run, plan).best_evaluation or {}
+    dev_set.describe_choice(best)
+    return best
+
+
+def supervised_task(settings: Settings, started: RunRecord | None = None) -> Supervised:
+    task = task_for(settings)
+    assert isinstance(task, Supervised)
+    return task.resuming(stored_head(started.head, type(task.head))) if started else task
+
+
+def make_training_set(
+    settings: Settings, task: Supervised, tokenizer: Tokenizer, examples: list
+) -> TrainingSet:
+    augmentation = augmentation_for(settings)
+    return TrainingSet(
+        task.training_units(examples, tokenizer, augmentation.is_on),
+        functools.partial(task.encode, tokenizer=tokenizer),
+        task.augmented,
+        augmentation,
+        settings.train.batch_size,
+        settings.seed,
+    )
+
+
+def _read(
+    settings: Settings, reader: Reader, data: str, dev: str | None, encoding: str, split_seed: int
+) -> _Examples:
+    given = read_examples(reader, data, "train", encoding)
+    if dev_examples := read_dev(reader, data, dev, encoding, given):
+        refuse_keys({"data.dev_share"}.intersection(settings.given), "a run that has a dev set")
+        training, split = given, {}
+    else:
+        training, dev_examples = split_off_dev(reader, given, settings.data.dev_share, split_seed)
+        split = {"split_seed": split_seed}
+    if not reader.is_labelled([*training, *dev_examples]):
+        raise InputError("Every training and dev example needs a label; test files have none.")
+    logger.info(f"{len(training):,} training and {len(dev_examples):,} dev examples.")
+    digests = {"data": [reader.digest(given)], "dev": reader.digest(dev_examples)}
+    return _Examples(training, dev_examples, digests | split)
+
+
+def _within_positions(settings: Settings, longest: int) -> Settings:
+    """Only the preset's length gives way. Any other that is too long is refused."""
+    if not longest < settings.data.max_length == settings.defaults["data.max_length"]:
+        return settings
+    logger.info(f"data.max_length is {longest}, the most that the model has positions for.")
+    return settings.derived({"data.max_length": longest})
+
+
+def _identity(settings: Settings) -> dict[str, Any]:
+    task = f"{settings.task}/{settings['task_class']}" if settings.task_class else settings.task
+    return {"task": task} | {
+        key: value
+        for key, value in settings.values.items()
+        if key in ("seed", "train.batch_size")
+        or (key.startswith(("data.", "augment.")) and key not in _FREE_KEYS)
+    }

@@ -1,0 +1,163 @@
+"""What pretraining and fine-tuning do alike: start or resume the run."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+
+import jax
+
+from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.checkpoints.warm_start import reused_parameters
+from roberta_jax.devices.cluster import on_leader
+from roberta_jax.devices.hardware import is_out_of_memory, peak_flops
+from roberta_jax.errors import InputError, RunError
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.head import Head
+from roberta_jax.runs.configured import count_steps, optimizer_for
+from roberta_jax.runs.overrides import LENGTH_KEYS
+from roberta_jax.runs.runtime import Runtime
+from roberta_jax.runs.settings import Settings
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+from roberta_jax.training.loop import Intervals, Loop
+from roberta_jax.training.optimizer import Optimizer
+from roberta_jax.training.profiler import profiled_steps
+from roberta_jax.training.protocols import BestCheckpoint, Objective, TaskWithData
+from roberta_jax.training.saving import Progress, restore
+from roberta_jax.training.speedometer import Speedometer
+from roberta_jax.training.step import Trainer
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
+
+MEMORY_ADVICE = (
+    "Lower train.micro_batch_size, which leaves the update the same, or set model.remat=true, or "
+    "raise mesh.fsdp. `roberta-jax plan` finds a size that fits."
+)
+
+
+def make_trainer(settings: Settings, runtime: Runtime, objective: Objective, steps: int) -> Trainer:
+    optimizer = optimizer_for(settings, steps)
+    return Trainer(runtime.model, objective, optimizer, runtime.devices, settings.seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    settings: Settings
+    record: RunRecord
+    head: Head
+    tokenizer: Tokenizer
+    runtime: Runtime
+    task: TaskWithData
+    examples: int  # In one pass over the data.
+    batch_size: int
+    longest_row: int
+    start: StoredModel | None
+    best: BestCheckpoint | None = None
+
+
+def train(run: RunFolder, plan: RunPlan) -> Progress:
+    steps = count_steps(plan.settings, plan.examples, plan.batch_size)
+    trainer = make_trainer(plan.settings, plan.runtime, plan.task.objective, steps)
+    passes = steps * plan.batch_size / plan.examples
+    logger.info(
+        f"{counted(steps, 'update')} of {plan.batch_size:,}: {passes:,.2f} passes over the data."
+    )
+    intervals = _intervals(plan, steps)
+    with explaining_out_of_memory():
+        restored = restore(run.checkpoints, trainer.state_shapes)
+        state, at = restored or (trainer.initial_state(_pretrained(plan)), Progress())
+        del restored
+        if at.step > steps:
+            raise InputError(
+                f"{run.path} is already at step {at.step:,}, past the {steps:,} steps asked for."
+            )
+        if at.step:
+            logger.info(
+                "The run is finished." if at.step == steps else f"Resuming at step {at.step:,}."
+            )
+        if 0 < at.step < steps:
+            trainer = dataclasses.replace(
+                trainer, optimizer=_resumed_optimizer(trainer.optimizer, run, plan, at)
+            )
+            at.second_warmup = trainer.optimizer.second_warmup
+        _warn_of_untrained_positions(plan)
+        record = dataclasses.replace(
+            plan.record,
+            steps=steps,
+            trained_length=trained_length(plan.start, plan.longest_row),
+            earlier=plan.start.read_history() if plan.start and not at.step else [],
+        )
+        on_leader("recording the run", lambda: run.register(record, plan.tokenizer, at.step))
+        loop = Loop(trainer, plan.task, run, intervals, at, _speedometer(plan), plan.best)
+        return loop.train(state, is_pretrained=plan.start is not None)
+
+
+def _intervals(plan: RunPlan, steps: int) -> Intervals:
+    train, each_epoch = plan.settings.train, math.ceil(plan.examples / plan.batch_size)
+    return Intervals(
+        log_every=train.log_every,
+        eval_every=each_epoch if train.eval_every is None else train.eval_every,
+        checkpoint_every=train.checkpoint_every,
+        checkpoint_minutes=train.checkpoint_minutes,
+        keep_last=train.keep_last,
+        keep_every=train.keep_every,
+        profile_steps=profiled_steps(train.profile_steps, steps),
+    )
+
+
+def _resumed_optimizer(
+    optimizer: Optimizer, run: RunFolder, plan: RunPlan, at: Progress
+) -> Optimizer:
+    stored = on_leader("reading the run's settings", run.read).config_at(at.step)
+    then = plan.settings.derived(
+        {key: x for key, x in stored.items() if key in LENGTH_KEYS or key.startswith("optimizer.")}
+    )
+    steps = count_steps(then, plan.examples, plan.batch_size)
+    earlier = optimizer_for(then, steps, at.second_warmup)
+    resumed = optimizer.following(earlier, at.step)
+    if resumed.second_warmup != earlier.second_warmup and resumed.second_warmup_steps:
+        logger.warning(
+            f"The new schedule's rate is higher at step {at.step:,}, so the run warms up again, "
+            f"over {counted(resumed.second_warmup_steps, 'update')}."
+        )
+    return resumed
+
+
+def trained_length(start: StoredModel | None, longest_row: int) -> int | None:
+    """Of the model that a run makes; see `StoredModel`."""
+    before = start.trained_length if start else 0
+    return None if before is None else max(before, longest_row)
+
+
+def _warn_of_untrained_positions(plan: RunPlan) -> None:
+    before = plan.start.trained_length if plan.start else 0
+    if before and before < plan.longest_row and plan.head.is_finetuned:
+        logger.warning(
+            f"The starting model has only seen rows of {before} tokens, and these have up to "
+            f"{plan.longest_row}. Its later positions are untrained: continue pretraining "
+            "at that data.max_length first."
+        )
+
+
+def _speedometer(plan: RunPlan) -> Speedometer:
+    devices = plan.runtime.devices
+    if peak := peak_flops(devices.first.device_kind):
+        peak *= devices.mesh.size / plan.task.flops_per_token(plan.record.architecture)
+    return Speedometer(peak)
+
+
+def _pretrained(plan: RunPlan) -> Parameters:
+    return reused_parameters(plan.start, plan.head, plan.settings.task) if plan.start else {}
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RunError(f"Out of memory: {str(error).splitlines()[0]}\n{MEMORY_ADVICE}") from error

@@ -1,0 +1,40 @@
+"""From a task's name to the task. `glue:mrpc` is a variant of `glue`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from roberta_jax.errors import InputError
+from roberta_jax.tasks.classify.glue import Glue
+from roberta_jax.tasks.classify.task import Classify
+from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
+from roberta_jax.tasks.race.task import Race
+from roberta_jax.tasks.squad.task import Squad
+from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {
+    "mlm": MaskedLanguageModelling,
+    "classify": Classify,
+    "glue": Glue,
+    "squad": Squad,
+    "race": Race,
+}
+
+
+def make_task(name: str, keys: Mapping[str, Any], own_class: type | None = None) -> Task:
+    """`own_class` comes from the user's config, and takes the place of the catalogue's."""
+    task_class = _checked(own_class) if own_class else TASKS[name.partition(":")[0]]
+    return task_class.configured(name, keys)
+
+
+def _checked(own_class: type) -> type[Task]:
+    if not issubclass(own_class, Supervised):
+        raise InputError(
+            f"The task class {own_class.__name__} should extend roberta_jax.extend.Supervised."
+        )
+    lacking = [name for name in ("reader", "head") if not hasattr(own_class, name)]
+    if lacking or inspect.isabstract(own_class):
+        lacking += sorted(own_class.__abstractmethods__)
+        raise InputError(f"The task class {own_class.__name__} lacks {', '.join(lacking)}.")
+    return own_class

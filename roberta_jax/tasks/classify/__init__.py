@@ -1,0 +1,1 @@
+"""Classes and numbers for texts: the user's own files, and GLUE."""

@@ -1,0 +1,84 @@
+"""What every task in the catalogue provides, pretraining included."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from roberta_jax.batching.shapes import Capacity, Shape
+from roberta_jax.devices.sharding import Batch
+from roberta_jax.errors import InputError
+from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.heads.head import Head
+from roberta_jax.tasks.prediction import PredictionTask
+from roberta_jax.tasks.reading import InputReader
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+from roberta_jax.training.protocols import Terms
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task(abc.ABC):
+    """A subclass sets `reader` and `head`. Its other fields are `data.*` keys."""
+
+    name: str
+    max_length: int
+    reader: InputReader
+    head: Head  # As far as it is known without data.
+
+    # How many sequences an example usually has; `plan` has no data to count them in.
+    typical_sequences: ClassVar[int] = 1
+
+    @classmethod
+    def configured(cls, name: str, keys: Mapping[str, Any]) -> Self:
+        """Each of the `data.*` keys goes to the task or its reader, whichever has such a field."""
+        defaults: dict[str, Any] = {name: getattr(cls, name) for name in ("reader", "head")}
+        own, of_reader = (_fields_of(owner, keys) for owner in (cls, defaults["reader"]))
+        if unused := sorted(keys.keys() - own.keys() - of_reader.keys()):
+            raise InputError(
+                f"data.{unused[0]} is not a field of the dataclass {cls.__name__} or of its reader."
+            )
+        reader = dataclasses.replace(defaults["reader"], **of_reader)
+        return cls(name=name, reader=reader, head=defaults["head"], **own)
+
+    @property
+    @abc.abstractmethod
+    def metric(self) -> str:
+        """The score that stands for a run."""
+
+    # The loss; see `Objective`.
+
+    @abc.abstractmethod
+    def weights(self, batch: Batch) -> Terms: ...
+
+    @abc.abstractmethod
+    def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms: ...
+
+    # For planning a run without its data.
+
+    @abc.abstractmethod
+    def largest_shape(self, batch_size: int, capacity: Capacity) -> Shape: ...
+
+    @abc.abstractmethod
+    def empty_row(self, length: int) -> Batch: ...
+
+    @property
+    def masked_share(self) -> float:
+        """Of the tokens, those that are scored against the whole vocabulary."""
+        return 0.0
+
+    # For a trained model.
+
+    @abc.abstractmethod
+    def with_head(self, head: Head, model_name: str) -> Self:
+        """This task with a trained model's head, which is refused if it is of no use here."""
+
+    def cut_to(self, length: int | None) -> Self:
+        """This task for a model whose later positions are untrained; None if it has none."""
+        return self
+
+    @abc.abstractmethod
+    def predicting(self, tokenizer: Tokenizer) -> PredictionTask: ...
+
+
+def _fields_of(owner: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {x.name: keys[x.name] for x in dataclasses.fields(owner) if x.name in keys}

@@ -1,0 +1,1 @@
+"""AEDA and EDA."""

@@ -1,0 +1,30 @@
+"""English synonyms for EDA, from WordNet through NLTK."""
+
+import functools
+
+from roberta_jax.errors import InputError
+from roberta_jax.text.augment.eda import Lexicon
+
+CACHED_WORDS = 2**17
+
+
+@functools.cache
+def english_lexicon() -> Lexicon:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    try:
+        from nltk.corpus import wordnet
+
+        wordnet.get_version()
+    except (ImportError, LookupError):
+        raise InputError(
+            "EDA needs WordNet. Install the `eda` extra (pip install '.[eda]', or pip install "
+            "nltk), then fetch the data with: python -m nltk.downloader wordnet"
+        ) from None
+
+    @functools.lru_cache(CACHED_WORDS)
+    def synonyms(word: str) -> list[str]:
+        names = {name for sense in wordnet.synsets(word) for name in sense.lemma_names()}
+        return sorted({name.lower().replace("_", " ") for name in names} - {word})
+
+    return Lexicon(synonyms, ENGLISH_STOP_WORDS)

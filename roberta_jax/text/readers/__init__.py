@@ -1,0 +1,1 @@
+"""Users' files, as documents or as records."""

@@ -1,0 +1,91 @@
+"""Read chosen columns from CSV, TSV, JSON Lines and Parquet files."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from roberta_jax.errors import InputError
+from roberta_jax.storage import PathLike, as_path
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.delimited import read_delimited
+from roberta_jax.text.readers.files import data_lines, file_type, first_filled
+from roberta_jax.text.readers.literals import parse_json
+from roberta_jax.text.readers.records import Record, Row, as_record, parse_object
+
+JSON_LINES_TYPES = (".jsonl", ".ndjson", ".json")
+SPREADSHEET_TYPES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+TABLE_TYPES = (".csv", ".tsv", ".parquet", *JSON_LINES_TYPES, *SPREADSHEET_TYPES)
+# How JSON Lines, or an array of objects, begins.
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+
+
+def read_table(path: PathLike, columns: Columns, encoding: str = "utf-8") -> Iterator[Record]:
+    """The extension gives the format; an unknown one means TSV, unless the file is JSON."""
+    kind = file_type(path)
+    if kind in SPREADSHEET_TYPES:
+        raise InputError(f'{path} is a spreadsheet. Use "Save As" and choose "CSV UTF-8".')
+    if kind == ".parquet":
+        return _read_parquet(path, columns)
+    first, lines = first_filled(data_lines(path, encoding))
+    if kind in JSON_LINES_TYPES or (kind not in TABLE_TYPES and JSON_START.match(first)):
+        return read_json_lines(lines, str(path), columns)
+    return read_delimited(lines, str(path), columns, is_csv=kind == ".csv")
+
+
+def read_json_lines(lines: Iterator[str], name: str, columns: Columns) -> Iterator[Record]:
+    first, lines = first_filled(lines)
+    if first.lstrip().startswith("["):
+        yield from _read_json_array("".join(lines), name, columns)
+        return
+    if first.strip() == "{":
+        raise InputError(
+            f"{name} has a JSON object over several lines, and JSON Lines has one on each line. "
+            "SQuAD's layout is read by `finetune` and by `evaluate --predictions`."
+        )
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            where = f"{name}, line {number}"
+            values = parse_object(line, where, "JSON Lines has one object on each line.").values
+            yield keyed_record(values, columns, where)
+
+
+def _read_json_array(text: str, name: str, columns: Columns) -> Iterator[Record]:
+    for number, item in enumerate(parse_json(text, name), 1):
+        where = f"{name}, item {number}"
+        yield keyed_record(as_record(item, where).values, columns, where)
+
+
+def keyed_record(values: Mapping[str, Any], columns: Columns, where: str) -> Record:
+    names = list(values)
+    return Row(names, [*values.values()], columns.locate(names, where, keyed=True)).record(where)
+
+
+def _read_parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
+    import pyarrow.parquet  # Slow to import and seldom needed.
+
+    try:
+        with as_path(path).open("rb") as file:
+            table = pyarrow.parquet.ParquetFile(file)
+            names = table.schema_arrow.names
+            stored = {column: names[at] for column, at in columns.locate(names, str(path)).items()}
+            classes = _class_names(table.schema_arrow.metadata or {})
+            class_names = {column: classes[x] for column, x in stored.items() if x in classes}
+            batches = table.iter_batches(batch_size=256, columns=sorted(set(stored.values())))
+            rows = (row for batch in batches for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                values = {column: row[name] for column, name in stored.items()}
+                yield Record(values, f"{path}, row {number}", class_names=class_names)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
+    """Hugging Face's `datasets` stores classes as numbers, and their names in the schema."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        items = {name: x[0] if isinstance(x, list) else x for name, x in features.items()}
+        kinds = {name: x.get("feature", x) for name, x in items.items()}
+        return {name: x["names"] for name, x in kinds.items() if "names" in x and "_type" in x}
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return {}

@@ -1,0 +1,1 @@
+"""Training, reading and running tokenizers."""
