@@ -1,6 +1,7 @@
 """Made-up data, small models and ways to run the command."""
 
 import hashlib
+import importlib
 import json
 import os
 import pathlib
@@ -127,6 +128,12 @@ def weights(model):
 def contents(folder):
     files = (path for path in pathlib.Path(folder).rglob("*") if path.is_file())
     return {str(x.relative_to(folder)): hashlib.sha256(x.read_bytes()).digest() for x in files}
+
+
+def preset(name):
+    """Its ConfigDict, as a user's config file gets it."""
+    family, *variant = name.split(":")
+    return importlib.import_module(f"roberta_jax.configs.{family}").get_config(*variant)
 
 
 def flags(overrides):

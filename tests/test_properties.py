@@ -245,5 +245,7 @@ def test_an_answer_between_spaces_comes_back_exactly(tokenizers, kind):
         answer = Answer("".join(parts[first : first + 2]).strip(), len("".join(parts[:first])))
         settings = {"data.max_length": rng.randint(56, 200), "data.window_overlap": 30}
         task = task_for("squad:v1", settings)
-        (found,) = through_labels(task, [Question("Who?", "".join(parts), (answer,))])
+        (found,) = through_labels(
+            task, [Question("Who?", "".join(parts), (answer,))], tokenizers[kind]
+        )
         assert (found["answer"], found["start"]) == answer

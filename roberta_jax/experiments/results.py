@@ -10,7 +10,7 @@ from typing import Any
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, affecting_results
 from roberta_jax.configs.published import RELEASED_MODELS
-from roberta_jax.runs.config import task_settings
+from roberta_jax.runs.config import task_defaults
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import Path, read_json
@@ -95,7 +95,7 @@ def _digests(record: RunRecord, note: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _metric_of_version_1(record: RunRecord) -> str:
-    return task_for(with_stored_data(task_settings(record.config["task"]), record)).metric
+    return task_for(with_stored_data(task_defaults(record.config["task"]), record)).metric
 
 
 def with_stored_data(settings: Settings, record: RunRecord) -> Settings:

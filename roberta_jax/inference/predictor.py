@@ -11,7 +11,7 @@ from roberta_jax.inference.ensemble import EnsembleRunner, Models, open_models
 from roberta_jax.inference.settings import inference_settings
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads.masked_lm import MaskedLM
-from roberta_jax.runs.config import ConfigSource, task_settings
+from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head, task_for
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.runs.runtime import Runtime, make_runtime
@@ -36,7 +36,7 @@ class Predictor:
 
     @classmethod
     def open(cls, models: Models, task: ConfigSource | None, overrides: Overrides | None) -> Self:
-        named = None if task is None else task_settings(task)
+        named = None if task is None else task_option(task)
         head = own_head(named) if named else None
         first, *others = on_every_host("opening the model", lambda: open_models(models, head))
         return cls(first, inference_settings(first, named, overrides or {}), others)

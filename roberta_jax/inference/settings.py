@@ -5,7 +5,7 @@ import logging
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.heads.masked_lm import MaskedLM
-from roberta_jax.runs.config import task_settings
+from roberta_jax.runs.config import task_defaults
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.runs.runtime import PREDICTION_ROWS
 from roberta_jax.runs.settings import Settings
@@ -25,7 +25,7 @@ def inference_settings(
     """The task's defaults, then the data settings the model was trained with, then `overrides`."""
     model.check_own_task_is_named(is_named=named is not None)
     head = model.head or MaskedLM()
-    task = named or task_settings(model.config.get("task") or head.default_task)
+    task = named or task_defaults(model.config.get("task") or head.default_task)
     # A config file's mesh and precision are those of its training.
     values = {key: task.defaults[key] for key in _RUNTIME_KEYS} | {
         "train.batch_size": PREDICTION_ROWS,

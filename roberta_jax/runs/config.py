@@ -32,9 +32,14 @@ def resolve_settings(source: ConfigSource, overrides: Overrides | None = None) -
     return settings.overridden(overrides or {})
 
 
-def task_settings(task: ConfigSource) -> Settings:
-    """Also takes `mlm`, which is a task but not a preset."""
-    return resolve_settings("pretrain:continue" if task == "mlm" else task)
+def task_defaults(name: str) -> Settings:
+    """Never runs a file, so the name may come from a stored model."""
+    return _as_settings(_preset("pretrain:continue" if name == "mlm" else name))
+
+
+def task_option(task: ConfigSource) -> Settings:
+    """What the user gave as `--task`: a task's name, or a config."""
+    return task_defaults("mlm") if task == "mlm" else resolve_settings(task)
 
 
 def preset_names() -> list[str]:
@@ -96,10 +101,7 @@ def _completed(config: ConfigDict) -> Settings:
     if "task" not in config:
         raise InputError("The config has no `task`. Start from a preset in roberta_jax.configs.")
     written = _as_settings(config)
-    if "task_class" in written:
-        base = _base_of_own_task(written)
-    else:
-        base = _as_settings(_preset("pretrain:continue" if written.task == "mlm" else written.task))
+    base = _base_of_own_task(written) if "task_class" in written else task_defaults(written.task)
     values = {key: written[key] for key in written.types}
     given = _departures(values, base)
     if any(map(given.get, LENGTH_KEYS)):  # The preset's own length gives way.

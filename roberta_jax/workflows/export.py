@@ -9,7 +9,7 @@ from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.model_card import model_card
 from roberta_jax.errors import InputError
 from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_together
-from roberta_jax.runs.config import ConfigSource, task_settings
+from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head
 from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
 
@@ -24,7 +24,7 @@ def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) 
     folder = as_path(out)
     if folder.exists() and not (folder.is_dir() and _is_free(folder)):
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
-    stored = open_model(model, None if task is None else own_head(task_settings(task)))
+    stored = open_model(model, None if task is None else own_head(task_option(task)))
     head = stored.required_head
     if not head.transformers_class:
         raise InputError(f"The {head.kind} head has no transformers_class to be exported as.")

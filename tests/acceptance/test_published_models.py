@@ -99,7 +99,7 @@ def test_gold_answers_come_back_wherever_token_edges_allow(data, name, file, cap
     questions = task.reader.read(str(data / file), "dev", "utf-8")
     passages = tokenize_passages([question.context for question in questions], tokenizer)
     whole = widened = too_long = 0
-    for question, found in zip(questions, through_labels(task, questions), strict=True):
+    for question, found in zip(questions, through_labels(task, questions, tokenizer), strict=True):
         (text, start), passage = question.answers[0], passages[question.context]
         start, text = start + len(text) - len(text.lstrip()), text.strip()
         first, last = passage.tokens_of(start, start + len(text))

@@ -158,7 +158,8 @@ def test_eda_changes_the_trained_rows_by_its_share(torch_folder, tmp_path, monke
 
 def test_the_bert_preset_is_berts_recipe():
     config = resolve_settings("pretrain:bert")
-    optimizer, train = config.optimizer, config.train
-    assert (train.batch_size, train.steps, optimizer.warmup * train.steps) == (256, 10**6, 10**4)
-    assert (optimizer.learning_rate, optimizer.beta2, optimizer.clip_norm) == (1e-4, 0.999, 1)
-    assert (config.data.format, config.data.masking) == ("segment-pair", "static")
+    optimizer, train = config.section("optimizer"), config.train
+    warmup = optimizer["warmup"] * train.steps
+    assert (train.batch_size, train.steps, warmup) == (256, 10**6, 10**4)
+    assert optimizer.items() >= {("learning_rate", 1e-4), ("beta2", 0.999), ("clip_norm", 1)}
+    assert (config["data.format"], config["data.masking"]) == ("segment-pair", "static")

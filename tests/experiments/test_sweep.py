@@ -139,7 +139,7 @@ def test_shards_share_the_pretraining_evenly_and_do_it_first(name, count):
     shares = [_share(jobs, index, count) for index in range(count)]
     each = len(jobs[0].run.stage.arms) // count
     for share in shares:
-        assert [at for at, job in enumerate(share) if job.config.task == "mlm"] == [*range(each)]
+        assert [at for at, job in enumerate(share) if job.settings.task == "mlm"] == [*range(each)]
     assert sorted(x.folder for share in shares for x in share) == sorted(x.folder for x in jobs)
 
 
@@ -197,15 +197,15 @@ def test_every_ready_sweep_has_valid_settings(name):
         job = _SweepRun(run, as_path("absent"), "data", "model", {}, "utf-8")
         check_settings(job.settings)
         if name == "masking-small" and run.parent:
-            assert job.config.train.epochs > STATIC_MASKS
+            assert job.settings.train.epochs > STATIC_MASKS
 
 
 def test_the_batch_sweep_is_the_papers_table():
     jobs = [
         _SweepRun(x, as_path("absent"), "data", None, {}, "utf-8") for x in planned_runs("batch")
     ]
-    configs = [job.config for job in jobs if not job.parent]
-    assert [(x.train.batch_size, x.train.steps, x.optimizer.learning_rate) for x in configs] == [
+    configs = [job.settings for job in jobs if not job.parent]
+    assert [(x.train.batch_size, x.train.steps, x["optimizer.learning_rate"]) for x in configs] == [
         (256, 1_000_000, 1e-4),
         (2048, 125_000, 7e-4),
         (8192, 31_000, 1e-3),

@@ -1,6 +1,5 @@
 """What a notebook's user has at hand, and does twice."""
 
-import dataclasses
 import json
 import re
 import types
@@ -79,8 +78,9 @@ def test_a_runs_dev_rows_can_be_read_with_its_settings(run, tmp_path):
     rows = support.write_json_lines(tmp_path / "a.jsonl", [{"id": "T-1", "0": "a", "1": "b"}])
     by_position = {"data.text_columns": "0", "data.label_column": "1", "data.id_column": "2"}
     task = samples.task_for("classify", by_position)
-    task = dataclasses.replace(task, inherited_keys=frozenset({"id_column"}))
-    assert task.reader.read(str(rows), "dev", "utf-8") == [Labelled(("a",), "b", "T-1")]
+    assert task.reader.with_standard_names(["id_column"]).read(str(rows), "dev", "utf-8") == [
+        Labelled(("a",), "b", "T-1")
+    ]
     assert roberta_jax.evaluate(run, run / "dev.jsonl")["examples"] == 3
 
 

@@ -12,6 +12,7 @@ from roberta_jax import InputError
 from roberta_jax.experiments import sweep
 from roberta_jax.runs.config import resolve_settings
 from tests import support
+from tests.support import preset
 from tests.tasks import samples
 
 TUNING = support.EXACT | {"train.steps": 1, "data.max_length": 32}
@@ -150,7 +151,7 @@ def test_a_key_means_the_same_in_a_config_as_in_a_flag(project, tokenizer, prepa
         (go_on, "pretrain:tiny", "tokenizer.vocab_size", 999, "no effect"),
         (go_on, "pretrain:continue", "data.documents", "line", "no effect"),
     ]:
-        config = resolve_settings(name)
+        config = preset(name)
         config.update_from_flattened_dict({key: value})
         for arguments in ((name, {key: value}), (config, None)):
             with pytest.raises(InputError, match=f"{key}.*{message}"):
@@ -159,9 +160,9 @@ def test_a_key_means_the_same_in_a_config_as_in_a_flag(project, tokenizer, prepa
 
 @pytest.mark.parametrize(("name", "key"), [("classify", "steps"), ("pretrain:tiny", "epochs")])
 def test_a_length_in_a_config_clears_the_presets(name, key):
-    config = resolve_settings(name)
+    config = preset(name)
     config.train[key] = 7
-    assert resolve_settings(config) == resolve_settings(name, {f"train.{key}": 7})
+    assert resolve_settings(config).values == resolve_settings(name, {f"train.{key}": 7}).values
 
 
 @pytest.mark.acceptance
@@ -196,5 +197,5 @@ def test_every_task_can_be_cut_to_any_trained_length(tokenizer, tmp_path, kind, 
     )
     path = support.write_json_lines(tmp_path / "rows.jsonl", samples.rows(kind, 12))
     examples = task.reader.read(str(path), "train", "utf-8")
-    encoded = task.fitted_to(examples, examples).cut_to(length).encode(examples)
+    encoded = task.fitted_to(examples, examples).cut_to(length).encode(examples, tokenizer)
     assert max(len(x.ids) for example in encoded for x in example) == max(length, 10)

@@ -97,7 +97,8 @@ def test_an_earlier_checkpoint_wins_only_on_evidence(
 
     def scripted(self, parameters):
         same = dict.fromkeys(("macro_f1", "accuracy", "matthews"), next(remaining))
-        return evaluate(self, parameters) | same | {"per_class": per_class}
+        real = evaluate(self, parameters)
+        return real._replace(scores=real.scores | same | {"per_class": per_class})
 
     monkeypatch.setattr(Finetuning, "evaluate", scripted)
     settings = SHORT | {"train.eval_every": 1, "train.best_margin": margin}

@@ -95,4 +95,6 @@ def test_pairs_are_cut_as_transformers_cuts_them(tokenizer, tokenizer_folder, le
     pairs = [(" baker" * a, " ladder" * b) for a in range(1, 20) for b in range(1, 20)]
     theirs = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
     expected = theirs(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=length)
-    assert [x.ids for (x,) in task.encode([*map(Labelled, pairs)])] == expected["input_ids"]
+    assert [x.ids for (x,) in task.encode([*map(Labelled, pairs)], tokenizer)] == expected[
+        "input_ids"
+    ]

@@ -23,7 +23,7 @@ GLUE = {
 
 
 @pytest.mark.parametrize("name", GLUE)
-def test_glue_folders(data, tokenizer, name):
+def test_glue_folders(data, name):
     folder, *counts = GLUE[name]
     task = task_for(f"glue:{name}")
     splits = [
@@ -44,7 +44,7 @@ def test_glue_folders(data, tokenizer, name):
         ("race", "race/RACE", 4887),
     ],
 )
-def test_other_dev_sets(data, tokenizer, preset, path, count):
+def test_other_dev_sets(data, preset, path, count):
     assert len(task_for(preset).reader.read(str(data / path), "dev", "utf-8")) == count
 
 
@@ -62,7 +62,7 @@ def visible_characters(example):
     return [[x for x in text if x.isprintable() and x != " "] for text in example.texts]
 
 
-def test_tfds_mrpc_gives_the_folders_examples(data, tokenizer, tfds, tmp_path):
+def test_tfds_mrpc_gives_the_folders_examples(data, tfds, tmp_path):
     folder, manual = data / "glue" / "MRPC", tmp_path / "manual"
     manual.mkdir()
     for name in ("msr_paraphrase_train.txt", "msr_paraphrase_test.txt"):
@@ -94,9 +94,7 @@ def build_from(tfds, monkeypatch, name, **paths):
 
 
 @pytest.mark.parametrize(("version", "file"), [("1.1", "dev-v1.1"), ("2.0", "dev-v2.0.rebuilt")])
-def test_tfds_squad_gives_the_files_examples(
-    data, tokenizer, tfds, monkeypatch, tmp_path, version, file
-):
+def test_tfds_squad_gives_the_files_examples(data, tfds, monkeypatch, tmp_path, version, file):
     articles = json.loads((data / "squad" / f"{file}.json").read_text())["data"][:1]
     (path := tmp_path / "dev.json").write_text(json.dumps({"data": articles}))
     build_from(tfds, monkeypatch, f"squad/v{version}", validation=str(path))
@@ -107,7 +105,7 @@ def test_tfds_squad_gives_the_files_examples(
     assert len(ours) > 100 and set(ours) == set(theirs)
 
 
-def test_tfds_race_gives_the_folders_examples(data, tokenizer, tfds, monkeypatch, tmp_path):
+def test_tfds_race_gives_the_folders_examples(data, tfds, monkeypatch, tmp_path):
     for level in ("middle", "high"):
         (folder := tmp_path / "RACE" / "dev" / level).mkdir(parents=True)
         for path in sorted((data / "race" / "RACE" / "dev" / level).iterdir())[:10]:
@@ -122,14 +120,14 @@ def test_tfds_race_gives_the_folders_examples(data, tokenizer, tfds, monkeypatch
 def test_race_keeps_the_question_and_option_and_cuts_the_passage(tokenizer):
     task = task_for("race")
     options = ("baker", "sailor in the rain", "ladder " * 200)
-    (sequences,) = task.encode([Choice("A  window.\n" * 1000, "The _ and _ .", options)])
+    (sequences,) = task.encode([Choice("A  window.\n" * 1000, "The _ and _ .", options)], tokenizer)
     texts = [tokenizer.decode(sequence.ids) for sequence in sequences]
     assert [len(sequence.ids) for sequence in sequences] == [512] * 3
     assert texts[1].startswith(
         "<s>The sailor in the rain and sailor in the rain .</s></s>A window. A"
     )
     assert sequences[2].ids.index(tokenizer.eos) == 127
-    (long,) = task.encode([Choice("A window.", "ladder " * 300, ("baker", "sailor"))])
+    (long,) = task.encode([Choice("A window.", "ladder " * 300, ("baker", "sailor"))], tokenizer)
     assert [tokenizer.decode(x.ids).partition("</s>")[0].split()[-1] for x in long] == [
         "baker",
         "sailor",

@@ -1,7 +1,6 @@
 """Labels as the hub, annotation tools and spreadsheets write them."""
 
 import csv
-import dataclasses
 import json
 
 import pyarrow
@@ -36,7 +35,7 @@ def read(source, preset="classify", overrides=None, classes=None):
     """The labels, and the classes of a run that begins with `classes` or with none."""
     task = task_for(preset, overrides)
     if classes:
-        task = dataclasses.replace(task, head=Classification(labels=classes))
+        task = task.resuming(Classification(labels=classes))
     examples = task.reader.read(source, "train", "utf-8")
     return [x.label for x in examples], task.fitted_to(examples, examples).head.labels
 
@@ -87,7 +86,7 @@ def test_glue_in_the_hubs_layout(tmp_path, name):
 def test_placeholder_values_are_never_scored(tmp_path):
     source = save(tmp_path / "a.parquet", [-1.0, -1.0], texts=("sentence1", "sentence2"))
     stsb = task_for("glue:stsb")
-    assert not stsb.is_labelled(stsb.read(source, "dev", "utf-8"))
+    assert not stsb.reader.is_labelled(stsb.reader.read(source, "dev", "utf-8"))
     with pytest.raises(InputError, match="row 1: every row has the value -1"):
         read(source, overrides={"data.regression": True, "data.text_columns": "sentence1"})
 

@@ -84,7 +84,7 @@ def test_scoring_keeps_only_the_likeliest_classes(tokenizer):
 def test_a_classifier_tokenizes_only_the_start_of_a_huge_text(tokenizer, tokenized_characters):
     text = support.stories(100)
     ((short,), (huge,)) = task_for("classify").encode(
-        [Labelled((text[:9000],)), Labelled((text + "x" * 5_000_000,))]
+        [Labelled((text[:9000],)), Labelled((text + "x" * 5_000_000,))], tokenizer
     )
     assert huge.ids == short.ids and huge.cut and sum(tokenized_characters) < 50_000
 
@@ -98,8 +98,8 @@ def test_a_long_text_gets_the_same_ids_in_pieces(tokenizers):
 
 def test_a_context_is_tokenized_once_for_all_its_windows(tokenizer, tokenized_characters, tmp_path):
     task, context = task_for("squad:v1"), support.stories(200)
-    units = task.training_units([Question("Who?", context, (Answer("The", 0),))], False)
-    assert len([task.encode([unit]) for unit in units]) > 20
+    units = task.training_units([Question("Who?", context, (Answer("The", 0),))], tokenizer, False)
+    assert len([task.encode([unit], tokenizer) for unit in units]) > 20
     assert sum(tokenized_characters) < 1.1 * len(context)
     row = {"question": "Who?", "context": "x" * 2_000_001}
     with pytest.raises(InputError, match="line 1: the context has over 2,000,000"):
@@ -133,4 +133,16 @@ def test_loading_neither_unpickles_nor_runs_a_models_code(torch_folder, prepared
     np.save(corpus / "token_counts.npy", np.array([MakesAFolder(mark)]))
     with pytest.raises(InputError, match="token_counts.npy is damaged"):
         roberta_jax.evaluate(torch_folder, corpus)
+    assert not mark.exists()
+
+
+def test_a_stored_run_cannot_name_a_file_as_its_task(trained_run, tmp_path):
+    run, mark = shutil.copytree(trained_run, tmp_path / "run"), tmp_path / "ran"
+    (run / "own.py").write_text(f"import os\nos.mkdir({str(mark)!r})\n")
+    record = json.loads((run / "run.json").read_text()) | {"metric": None}
+    record["config"]["task"] = str(run / "own.py")
+    (run / "run.json").write_text(json.dumps(record))
+    for use in (roberta_jax.load, lambda run: roberta_jax.report(run, tmp_path / "out")):
+        with pytest.raises(InputError, match="no preset"):
+            use(run)
     assert not mark.exists()

@@ -11,7 +11,6 @@ from roberta_jax.corpus.prepared import PreparedCorpus
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.corpus.scored_rows import scored_rows
 from roberta_jax.corpus.tensorflow import import_tensorflow
-from roberta_jax.runs.config import preset_names, resolve_settings
 from roberta_jax.storage import as_path
 from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import parity, support
@@ -101,29 +100,3 @@ def test_whole_words_need_spaces(tmp_path, tokenizer_folder):
         )
     with pytest.raises(InputError, match="needs spaces"):
         roberta_jax.prepare(tmp_path / "a.txt", tokenizer_folder, tmp_path / "out", overrides=words)
-
-
-def test_the_papers_recipes():
-    for name, rate, warmup in (("base", 6e-4, 24_000), ("large", 4e-4, 30_000)):
-        config = resolve_settings(f"pretrain:{name}")
-        assert (config.train.steps, config.train.batch_size) == (500_000, 8192)
-        assert config.optimizer.learning_rate == rate and config.data.max_length == 512
-        assert config.optimizer.warmup * config.train.steps == pytest.approx(warmup)
-        assert config.model.attention_dropout == 0.1
-        assert resolve_settings(f"pretrain:{name}-fast").model.attention_dropout == 0
-
-
-def test_steps_and_epochs_clear_each_other():
-    assert resolve_settings("pretrain:base", {"train.epochs": "2"}).train.steps is None
-    assert resolve_settings("glue:rte", {"train.steps": "1e3"}).train.to_dict().items() >= {
-        ("steps", 1000),
-        ("epochs", None),
-    }
-
-
-def test_a_preset_is_the_same_by_name_by_file_and_as_an_object():
-    for name in preset_names():
-        family, _, variant = name.partition(":")
-        path = f"{support.ROOT}/configs/{family}.py:{variant}".rstrip(":")
-        by_name = resolve_settings(name)
-        assert resolve_settings(path) == by_name == resolve_settings(by_name)
