@@ -40,6 +40,7 @@ def common_config(task: str) -> ConfigDict:
                 "fused_attention": True,
             },
             "mesh": {"fsdp": 1, "tensor": 1},
+            "tokenizer": {"add": ""},
             "data": {"max_length": 512},
         }
     )

@@ -102,6 +102,8 @@ def _is_local(argument: CommandArgument) -> bool:
     match argument.option:
         case "--workdir" | "--predictions":
             return not argument.value.startswith("gs://")
+        case "--config.tokenizer.add":
+            return bool(argument.value) and not argument.value.startswith("gs://")
         case "--data" | "--dev":
             return not argument.value.startswith(("gs://", "tfds:"))
         case option if option in _MODEL_OPTIONS:

@@ -90,6 +90,21 @@ def torch_folder(tokenizer, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def family_tokenizers(tokenizer, text_file):
+    wordpiece = train_tokenizer(text_file.read_text().splitlines(), "wordpiece", 200)
+    return {"Roberta": tokenizer, "Bert": wordpiece, "ModernBert": tokenizer}
+
+
+@pytest.fixture(scope="session")
+def torch_folders(family_tokenizers, tmp_path_factory):
+    """Like `torch_folder`, for each family."""
+    return {
+        family: support.save_torch_model(tmp_path_factory.mktemp(family), tokenizer, family=family)
+        for family, tokenizer in family_tokenizers.items()
+    }
+
+
+@pytest.fixture(scope="session")
 def trained_run(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     overrides = support.SMALL | {"train.steps": 12, "train.checkpoint_every": 6}

@@ -1,5 +1,7 @@
 """Comparisons with Transformers on PyTorch, for small models and for published ones."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def torch_inputs(batch):
 def check_hidden_states(name, texts):
     ours = roberta_jax.load(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    theirs = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False).eval()
+    theirs = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     errors = []
     for text, hidden in zip(texts, ours.hidden_states(texts), strict=True):
         inputs = tokenizer(text, return_tensors="pt")
@@ -57,7 +59,9 @@ def check_loss_and_gradients(name, texts, compute):
     their_loss.backward()
     expected = {key: parameter.grad.numpy() for key, parameter in theirs.named_parameters()}
     found = TensorNames(stored.architecture, MaskedLM()).to_tensors(gradients)
-    assert found.keys() == expected.keys()
+    config = json.loads(theirs.config.to_json_string(use_diff=False))
+    found = stored.architecture.exported(found, config | {"architectures": ["ForMaskedLM"]})
+    assert {key for key in found if ".pooler." not in key} == expected.keys()
     largest = max(np.abs(gradient).max() for gradient in expected.values())
     error = max(np.abs(found[key] - expected[key]).max() for key in expected) / largest
     print(f"{name}: loss {loss:.6f} and {their_loss.item():.6f}; gradient difference {error:.2e}")

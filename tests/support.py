@@ -64,7 +64,7 @@ def mixed_scripts(count, seed=0):
     ]
 
 
-def save_torch_model(folder, tokenizer, kind="ForMaskedLM", **settings):
+def save_torch_model(folder, tokenizer, kind="ForMaskedLM", family="Roberta", **settings):
     """Biases and norms are random too, so that a mixed-up tensor shows."""
     import torch
     import transformers
@@ -75,12 +75,23 @@ def save_torch_model(folder, tokenizer, kind="ForMaskedLM", **settings):
         "num_hidden_layers": 2,
         "num_attention_heads": 2,
         "intermediate_size": 64,
-        "max_position_embeddings": 514,
-        "type_vocab_size": 1,
-        "layer_norm_eps": 1e-5,
+        "pad_token_id": tokenizer.pad,
     }
+    config |= {
+        "Roberta": {"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5},
+        "Bert": {},
+        "ModernBert": {
+            "num_hidden_layers": 3,
+            "global_attn_every_n_layers": 2,
+            "local_attention": 8,
+            **dict.fromkeys(("bos_token_id", "cls_token_id"), tokenizer.bos),
+            **dict.fromkeys(("eos_token_id", "sep_token_id"), tokenizer.eos),
+            "classifier_pooling": "mean",
+        },
+    }[family]
     torch.manual_seed(0)
-    model = getattr(transformers, f"Roberta{kind}")(transformers.RobertaConfig(**config | settings))
+    model_class, config_class = (getattr(transformers, family + x) for x in (kind, "Config"))
+    model = model_class(config_class(**config | settings))
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
@@ -95,6 +106,8 @@ def load_torch(folder, kind):
     model, report = getattr(transformers, f"AutoModel{kind}").from_pretrained(
         folder, output_loading_info=True
     )
+    # A BERT masked language model keeps its pooler, as Google's do.
+    report["unexpected_keys"] = [x for x in report["unexpected_keys"] if "bert.pooler" not in x]
     assert not any(report.values()), report
     return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
 

@@ -18,6 +18,8 @@ MIN_FOOTPRINT = 8
 # Rows shorter than these pack badly: two sentence pairs seldom fit in one.
 PREDICTION_LENGTHS = (128, 256, 384, 512)
 UNPACKED_LENGTHS = (64, *PREDICTION_LENGTHS)
+# Every ladder goes on with these.
+LONG_LENGTHS = (768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
 _BATCH_TYPES = {"b": np.bool_, "i": np.int32, "u": np.uint32, "f": np.float32}
 
 
@@ -28,7 +30,7 @@ def footprint(sequence: Encoded) -> int:
 def row_lengths(ladder: Sequence[int], max_length: int) -> list[int]:
     """The ladder's lengths up to the longest sequence that can occur."""
     top = math.ceil(max_length / MIN_FOOTPRINT) * MIN_FOOTPRINT
-    return [*(length for length in ladder if length < top), top]
+    return [*(length for length in (*ladder, *LONG_LENGTHS) if length < top), top]
 
 
 def pack_rows(sizes: Sequence[int], length: int) -> list[list[int]]:

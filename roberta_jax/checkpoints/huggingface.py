@@ -1,20 +1,22 @@
 """Read and write the folders that Transformers uses. Nothing here unpickles or runs code."""
 
-from typing import Any
+import logging
 
-import jax.numpy as jnp
-import numpy as np
 import safetensors
 import safetensors.numpy
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.tensor_names import TensorNames
+from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE, WeightFiles
 from roberta_jax.errors import InputError
-from roberta_jax.model.architecture import Tensors, TransformersConfig
+from roberta_jax.model.architecture import Architecture, TransformersConfig
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.config_reader import ConfigReader
 from roberta_jax.model.families import BY_MODEL_TYPE
 from roberta_jax.model.heads import HEADS, OwnHead, stored_head, transformers_head
 from roberta_jax.model.heads.head import Head
+from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.storage import (
     Path,
     as_path,
@@ -26,19 +28,14 @@ from roberta_jax.storage import (
 )
 from roberta_jax.text.tokenizers.formats import read_tokenizer
 
+logger = logging.getLogger(__name__)
+
 CONFIG_FILE = "config.json"
-WEIGHTS_FILE = "model.safetensors"
 # Also matches a large model's parts and their index.
 WEIGHTS_PATTERN = "model*.safetensors*"
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
 FORMAT_VERSION = 1
-_FLOAT_TYPES: dict[str, Any] = {
-    "F64": np.float64,
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": jnp.bfloat16,
-}
 
 
 def read_huggingface(folder: Path, name: str, own_head: OwnHead = None) -> StoredModel:
@@ -53,20 +50,19 @@ def _described_model(
         raise InputError(
             f"{name} is a {model_type!r} model; supported: {', '.join(BY_MODEL_TYPE)}."
         )
-    architecture = BY_MODEL_TYPE[model_type].from_transformers(config, name)
     if ours := config.get(OUR_ENTRY, {}):
         check_version(ours, folder / CONFIG_FILE, FORMAT_VERSION)
-    head = (
-        stored_head(ours["head"], own_head)
-        if "head" in ours
-        else transformers_head(config, own_head)
-    )
+    tokenizer, reader = read_tokenizer(folder), ConfigReader(config, name)
+    architecture = BY_MODEL_TYPE[model_type].from_transformers(reader, tokenizer)
+    if unknown := [key for key in reader.unknown_keys if key != OUR_ENTRY]:
+        logger.warning(
+            f"{name} has settings that are unknown here, and unused: {', '.join(unknown)}."
+        )
+    weights = WeightFiles(folder, name, architecture)
+    head, why_no_head = _usable_head(config, architecture, weights, own_head)
 
     def read(shapes: Parameters) -> Parameters:
-        tensors, prefix = _read_weights(folder, name), f"{architecture.tensor_prefix}."
-        if not any(key.startswith(prefix) for key in tensors):  # A bare encoder's.
-            tensors = {prefix + key: tensor for key, tensor in tensors.items()}
-        tensors = architecture.imported(tensors, config)
+        tensors = architecture.imported(weights.read(), config)
         return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
 
     origin = {"model": folder.name if folder == as_path(name) else name}
@@ -74,40 +70,40 @@ def _described_model(
         name,
         architecture,
         head,
-        read_tokenizer(folder),
+        tokenizer,
         read,
         ours.get("config", {}),
         tuple(ours.get("trained_on", ())),
         ours.get("trained_length"),
         lambda: list(ours.get("history", [origin])),
+        why_no_head=why_no_head,
     )
 
 
-def _read_weights(folder: Path, name: str) -> Tensors:
-    files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
-    if not files[0].exists() and index.exists():
-        with refusing_damage(index):
-            files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
-    if not files[0].exists():
-        raise InputError(
-            f"{name} has no model.safetensors. Pickled weights are not read; load them in "
-            "Transformers and call save_pretrained to convert them."
-        )
-    return {key: tensor for file in files for key, tensor in _read_tensors(file).items()}
-
-
-def _read_tensors(file: Path) -> Tensors:
-    try:
-        stored = safetensors.deserialize(file.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{file} is damaged: {error}") from None
-    return {
-        key: np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
-        .astype(np.float32, copy=False)
-        .reshape(tensor["shape"])
-        for key, tensor in stored
-        if tensor["dtype"] in _FLOAT_TYPES
-    }
+def _usable_head(
+    config: TransformersConfig, architecture: Architecture, weights: WeightFiles, own_head: OwnHead
+) -> tuple[Head | None, str]:
+    """Or why there is none. That matters only to a command that uses the head."""
+    if "head" in (ours := config.get(OUR_ENTRY, {})):
+        named = stored_head(ours["head"], own_head)
+    else:
+        named = transformers_head(config, own_head)
+    head = named or MaskedLM()  # Many models have that one without saying so.
+    shapes = head.blueprint(architecture, Compute()).shapes
+    needed = TensorNames(architecture, head).of_head(shapes)
+    if missing := [name for name in needed if name not in weights.names]:
+        if named:
+            return None, f"it lacks the tensor {missing[0]}"
+        described = {
+            key: config[key] for key in ("architectures", "problem_type") if config.get(key)
+        }
+        return None, " and ".join(f"its {key} is {value}" for key, value in described.items())
+    if isinstance(head, MaskedLM):
+        if not config.get("tie_word_embeddings", True):
+            return None, "it has tie_word_embeddings=False"
+        if untied := weights.untied():
+            return None, f"its {untied[0]} is not tied, although tie_word_embeddings says so"
+    return head, ""
 
 
 def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
@@ -116,7 +112,9 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
     config = {
         "model_type": architecture.model_types[0],
         "architectures": [f"{architecture.transformers_class}{head.transformers_class}"],
-        **architecture.to_transformers(tokenizer.pad),
+        **architecture.to_transformers(tokenizer),
+        "tie_word_embeddings": True,
+        "pad_token_id": tokenizer.pad,
         "bos_token_id": tokenizer.bos,
         "eos_token_id": tokenizer.eos,
         OUR_ENTRY: {

@@ -37,6 +37,7 @@ class StoredModel:
     run_folder: Path | None = None
     # Reads how these very weights scored during their run, if they were evaluated.
     read_evaluation: Callable[[], dict[str, Any]] = dict
+    why_no_head: str = ""
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:
@@ -57,7 +58,10 @@ class StoredModel:
     def required_head(self) -> Head:
         self.check_own_task_is_named(is_named=self.head is not None)
         if self.head is None:
-            raise InputError(f"{self.name} has no head that can be used here. Fine-tune it first.")
+            reason = f": {self.why_no_head}" if self.why_no_head else ""
+            raise InputError(
+                f"{self.name} has no head that can be used here{reason}. Fine-tune it first."
+            )
         return self.head
 
     def check_own_task_is_named(self, is_named: bool) -> None:

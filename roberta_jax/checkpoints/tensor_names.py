@@ -13,13 +13,18 @@ _LAYER = "{layer}"
 
 class TensorNames:
     def __init__(self, architecture: Architecture, head: Head | None) -> None:
-        modules = {ours: f"{{base}}.{x}" for ours, x in architecture.encoder_names.items()}
-        if head:
-            modules |= architecture.head_names.get(head.kind, head.tensor_names)
+        modules = dict(architecture.encoder_names)
+        self._of_head = architecture.head_names.get(head.kind, head.tensor_names) if head else {}
+        modules |= self._of_head
         self._modules = {
             ours: theirs.replace("{base}", architecture.tensor_prefix)
             for ours, theirs in modules.items()
         }
+
+    def of_head(self, shapes: Parameters) -> list[str]:
+        """The tensors without which a stored model's head is of no use."""
+        paths = traverse_util.flatten_dict(shapes, sep="/")
+        return [self._name(path) for path in paths if path.rpartition("/")[0] in self._of_head]
 
     def to_tensors(self, parameters: Parameters) -> Tensors:
         tensors = {}

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.attention import LONG_ROW
 from roberta_jax.model.compute import Compute
 
 GIB = 2**30
@@ -93,7 +94,8 @@ def tokens_per_device(
 
     It assumes the reference attention, so that a run's shapes do not depend on a kernel's trial.
     """
-    layer = 40 * architecture.hidden_size + 8 * architecture.heads * length
+    keys = architecture.keys_per_query(min(length, LONG_ROW))
+    layer = 40 * architecture.hidden_size + 8 * architecture.heads * keys
     layers = architecture.layers * layer
     if compute.remat:
         layers = 2 * layer + 4 * architecture.layers * architecture.hidden_size

@@ -25,7 +25,7 @@ Batch = dict[str, Any]
 # The first pattern that matches a parameter's path gives the mesh axis of each array axis.
 # Anything else is replicated.
 PARAMETER_AXES = (
-    (r"layers/(query|key|value|expand)/kernel", (None, FSDP, TENSOR)),
+    (r"layers/(query|key|value|expand|gate)/kernel", (None, FSDP, TENSOR)),
     (r"layers/(query|key|value|expand)/bias", (None, TENSOR)),
     (r"layers/(attention_output|contract)/kernel", (None, TENSOR, FSDP)),
     # RoBERTa's vocabulary size is odd, so embeddings are split along the hidden axis.

@@ -27,7 +27,7 @@ from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import check_settings
 from roberta_jax.runs.dev_set import DEV_FILE
 from roberta_jax.runs.overrides import LENGTH_KEYS, Overrides, refuse_keys
-from roberta_jax.runs.pretraining import masked_lm_task
+from roberta_jax.runs.pretraining import TOKENIZER_KEYS, masked_lm_task
 from roberta_jax.runs.recipe import kept_recipe
 from roberta_jax.storage import Path, PathLike, as_path, read_json, refusing_damage, write_json
 from roberta_jax.tasks.mlm import corpora
@@ -154,7 +154,7 @@ class _SweepRun:
             raise InputError(f"The sweep itself sets {swept.pop()}. Change it in the sweep's file.")
         known = resolve_settings(stage.config).values
         if self.init:  # Which brings its tokenizer.
-            known = {key: value for key, value in known.items() if not key.startswith("tokenizer.")}
+            known = {key: value for key, value in known.items() if key not in TOKENIZER_KEYS}
         own = {key: value for key, value in self.given_overrides.items() if key in known}
         self.overrides: dict[str, Any] = {}
         for layer in (stage.overrides, own, self.run.varied):

@@ -67,7 +67,7 @@ class Model:
         return self._encoder.bind(self._parameters["encoder"])
 
     def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:
-        """Token ids, with `<s>` and `</s>`."""
+        """Token ids, with the special tokens."""
         tokenizer = self._stored.tokenizer
         given = Record({"text": text, "text_pair": text_pair}, "tokenize")
         names = STANDARD_COLUMNS[: 1 if text_pair is None else 2]
@@ -142,7 +142,7 @@ class Model:
     @functools.cached_property
     def _encoder(self) -> Blueprint:
         architecture, compute = self._stored.architecture, self._runtime.compute
-        return Blueprint.of(lambda rngs: architecture.encoder(compute, rngs))
+        return Blueprint.of(lambda rngs: architecture.bare_encoder(compute, rngs))
 
     @functools.cached_property
     def _encoder_runner(self) -> SequenceRunner:

@@ -6,6 +6,7 @@ import logging
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import task_defaults
+from roberta_jax.runs.model_defaults import default_length
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.runs.runtime import PREDICTION_ROWS
 from roberta_jax.runs.settings import Settings
@@ -29,7 +30,7 @@ def inference_settings(
     # A config file's mesh and precision are those of its training.
     values = {key: task.defaults[key] for key in _RUNTIME_KEYS} | {
         "train.batch_size": PREDICTION_ROWS,
-        "data.max_length": min(task.data.max_length, model.architecture.max_length),
+        "data.max_length": default_length(task.data.max_length, model.architecture),
     }
     known = model.config if model.config.get("task") == task.task else head.default_settings
     values |= {key: known[key] for key in _data_keys(task) if key in known}

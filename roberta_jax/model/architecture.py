@@ -10,6 +10,8 @@ from flax import nnx
 from numpy.typing import NDArray
 
 from roberta_jax.model.compute import Compute
+from roberta_jax.model.config_reader import ConfigReader
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # By their names in Transformers.
 Tensors = dict[str, NDArray[np.float32]]
@@ -26,8 +28,9 @@ class Architecture(abc.ABC):
     hidden_size: int
     heads: int
     feed_forward_size: int
-    positions: int  # Rows of the position table.
+    positions: int  # Rows of the position table, or the longest row if there is none.
     norm_epsilon: float
+    second_segment: tuple[int, int] | None = None  # The tokenizer's, if the model has segments.
 
     # As people and Transformers' classes spell it: "RoBERTa" and "Roberta".
     title: ClassVar[str]
@@ -39,7 +42,18 @@ class Architecture(abc.ABC):
     # Transformers' name for each of the encoder's modules. `{layer}` is the layer's number.
     encoder_names: ClassVar[Mapping[str, str]]
     # By the kind of head, where this family's names differ from the head's own `tensor_names`.
+    # It includes any module of the encoder that only heads use, and that a bare model lacks.
     head_names: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    # Transformers' tensors that are the same as others, and of which a file may have either.
+    tied_tensors: ClassVar[Mapping[str, str]]
+    # Whether the encoder has the layers that RoBERTa's heads have before their output: for
+    # an example's summary, and for each token.
+    has_pooler: ClassVar[bool] = False
+    has_token_transform: ClassVar[bool] = False
+    # What takes the place of a preset's values.
+    default_settings: ClassVar[Mapping[str, Any]] = {}
+    # Whether tasks read up to `max_length` tokens, instead of the presets' 512.
+    reads_long_texts: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -49,17 +63,29 @@ class Architecture(abc.ABC):
     def head_size(self) -> int:
         return self.hidden_size // self.heads
 
+    @property
+    def weights_per_layer(self) -> int:
+        return 4 * self.hidden_size**2 + 2 * self.hidden_size * self.feed_forward_size
+
+    def keys_per_query(self, length: float) -> float:
+        """The mean over the layers."""
+        return length
+
     @abc.abstractmethod
     def encoder(self, compute: Compute, rngs: nnx.Rngs) -> Any:
-        """A module that is called as RoBERTa's `Encoder` is, and has `embeddings.words`."""
+        """What heads build on: a module with the methods of RoBERTa's, and `embeddings.words`."""
+
+    def bare_encoder(self, compute: Compute, rngs: nnx.Rngs) -> Any:
+        """With the same parameters, and Transformers' `last_hidden_state` as its result."""
+        return self.encoder(compute, rngs)
 
     @classmethod
     @abc.abstractmethod
-    def from_transformers(cls, config: TransformersConfig, model_name: str) -> Self:
-        """Refuses a setting that the encoder does not follow."""
+    def from_transformers(cls, config: ConfigReader, tokenizer: Tokenizer) -> Self:
+        """Reads every setting that Transformers' model has, and refuses what it cannot follow."""
 
     @abc.abstractmethod
-    def to_transformers(self, pad_id: int) -> TransformersConfig: ...
+    def to_transformers(self, tokenizer: Tokenizer) -> TransformersConfig: ...
 
     def imported(self, tensors: Tensors, config: TransformersConfig) -> Tensors:
         """For tensors whose content, and not only name, differs from ours."""

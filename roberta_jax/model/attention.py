@@ -1,13 +1,21 @@
 """Attention between the tokens of the same example, and the reference that kernels must match."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Int
 
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout
 from roberta_jax.model.fused_attention import KERNELS, ExampleIds, Heads, fused_attention
 from roberta_jax.model.products import matmul
+
+# Beyond this, attention's weights are never all in memory at once.
+LONG_ROW = 1024
+QUERY_BLOCK = 256
+# No example has this id, so tokens that only fill a block see nothing but each other.
+_FILLER = -1
 
 
 def attend(
@@ -18,16 +26,22 @@ def attend(
     compute: Compute,
     dropout_key: DropoutKey,
     query_ids: ExampleIds | None = None,
+    window: int | None = None,
 ) -> Heads:
     """Padding is an example of its own, so no query is left without a key.
 
-    `query_ids` are the queries' examples, if only some of the tokens have a query.
+    `query_ids` are the queries' examples, if only some of the tokens have a query. With a `window`,
+    all have one, and it sees the keys up to that distance.
     """
+    length, rate = example_ids.shape[1], compute.attention_dropout
+    if window is not None and window < length - 1:
+        return _local(queries, keys, values, example_ids, rate, dropout_key, window)
+    if length > LONG_ROW:
+        return _by_blocks(queries, keys, values, example_ids, rate, dropout_key, query_ids)
     kernel = KERNELS.get(compute.attention)
     # In a row shorter than its block, a kernel would spend its time on padding.
-    if kernel and query_ids is None and example_ids.shape[1] >= kernel.block:
+    if kernel and query_ids is None and length >= kernel.block:
         return fused_attention(queries, keys, values, example_ids, compute, dropout_key)
-    rate = compute.attention_dropout
     return reference(queries, keys, values, example_ids, rate, dropout_key, query_ids)
 
 
@@ -39,14 +53,88 @@ def reference(
     dropout_rate: float = 0.0,
     dropout_key: DropoutKey = None,
     query_ids: ExampleIds | None = None,
+    is_near: Bool[Array, "query key"] | bool = True,
 ) -> Heads:
     query_ids = example_ids if query_ids is None else query_ids
-    visible = query_ids[:, None, :, None] == example_ids[:, None, None, :]
+    visible = (query_ids[:, None, :, None] == example_ids[:, None, None, :]) & is_near
     scaled = queries * queries.shape[-1] ** -0.5
     queries, keys, values = (x.swapaxes(1, 2) for x in (scaled, keys, values))
     weights = _softmax(matmul(queries, keys.mT) + jnp.where(visible, 0.0, -jnp.inf))
     weights = dropout(weights, dropout_rate, dropout_key).astype(values.dtype)
     return matmul(weights, values).astype(values.dtype).swapaxes(1, 2)
+
+
+def _by_blocks(
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    example_ids: ExampleIds,
+    rate: float,
+    key: DropoutKey,
+    query_ids: ExampleIds | None,
+) -> Heads:
+    """One block of queries after another. The backward pass computes each one's weights again."""
+    query_ids = example_ids if query_ids is None else query_ids
+    # Repeats of the last query fill the last block, since every query needs a key.
+    blocks = [_in_blocks(x, QUERY_BLOCK, mode="edge").swapaxes(0, 1) for x in (queries, query_ids)]
+    block_keys = None if key is None else jax.random.split(key, len(blocks[0]))
+
+    @jax.checkpoint
+    def one(block: tuple[Heads, ExampleIds, DropoutKey]) -> Heads:
+        own_queries, own_ids, own_key = block
+        return reference(own_queries, keys, values, example_ids, rate, own_key, own_ids)
+
+    return _joined(jax.lax.map(one, (*blocks, block_keys)).swapaxes(0, 1), like=queries)
+
+
+def _local(
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    example_ids: ExampleIds,
+    rate: float,
+    key: DropoutKey,
+    window: int,
+) -> Heads:
+    """Each block of queries becomes a row, with the keys of its own block and both neighbours."""
+    rows, length = example_ids.shape
+    block = max(window, 1)
+    if length <= 3 * block:
+        is_near = _distances(length, length) <= window
+        return reference(queries, keys, values, example_ids, rate, key, is_near=is_near)
+
+    def as_rows(x: Array, filler: int, with_neighbours: bool) -> Array:
+        x = _in_blocks(x, block, constant_values=filler)
+        if with_neighbours:
+            x = jnp.pad(x, [(0, 0), (1, 1), *[(0, 0)] * (x.ndim - 2)], constant_values=filler)
+            x = jnp.concatenate([x[:, :-2], x[:, 1:-1], x[:, 2:]], axis=2)
+        return x.reshape(-1, *x.shape[2:])
+
+    attended = reference(
+        as_rows(queries, 0, with_neighbours=False),
+        as_rows(keys, 0, with_neighbours=True),
+        as_rows(values, 0, with_neighbours=True),
+        as_rows(example_ids, _FILLER, with_neighbours=True),
+        rate,
+        key,
+        as_rows(example_ids, _FILLER, with_neighbours=False),
+        is_near=_distances(block, 3 * block, first_query=block) <= window,
+    )
+    return _joined(attended.reshape(rows, -1, *attended.shape[1:]), like=queries)
+
+
+def _distances(queries: int, keys: int, first_query: int = 0) -> Int[Array, "query key"]:
+    return jnp.abs(first_query + jnp.arange(queries)[:, None] - jnp.arange(keys))
+
+
+def _in_blocks(x: Array, block: int, **filling: Any) -> Array:
+    """From (row, position, ...) to (row, block, position in the block, ...)."""
+    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % block), *[(0, 0)] * (x.ndim - 2)], **filling)
+    return x.reshape(len(x), -1, block, *x.shape[2:])
+
+
+def _joined(blocks: Array, like: Heads) -> Heads:
+    return blocks.reshape(len(like), -1, *like.shape[2:])[:, : like.shape[1]]
 
 
 @jax.custom_jvp

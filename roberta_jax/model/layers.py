@@ -4,8 +4,10 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
+from numpy.typing import NDArray
 
 from roberta_jax.model.products import matmul
 
@@ -16,24 +18,33 @@ def random_matrix(rows: int, columns: int, rngs: nnx.Rngs) -> Float[Array, "rows
     return INITIAL_DEVIATION * jax.random.normal(rngs.params(), (rows, columns))
 
 
+def untrained_matrix(size: int) -> NDArray[np.float32]:
+    """For a layer that a stored model lacks. Always the same, as it is part of a run's identity."""
+    return np.random.RandomState(0).normal(0, INITIAL_DEVIATION, (size, size)).astype(np.float32)
+
+
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, bias: bool = True) -> None:
         self.kernel = nnx.Param(random_matrix(inputs, outputs, rngs))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        product = matmul(x.reshape(-1, x.shape[-1]), self.kernel[...]) + self.bias[...]
+        product = _plus(matmul(x.reshape(-1, x.shape[-1]), self.kernel[...]), self.bias)
         return product.reshape(*x.shape[:-1], -1)
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, size: int, epsilon: float) -> None:
+    def __init__(self, size: int, epsilon: float, bias: bool = True) -> None:
         self.scale = nnx.Param(jnp.ones(size))
-        self.bias = nnx.Param(jnp.zeros(size))
+        self.bias = nnx.Param(jnp.zeros(size)) if bias else None
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
-        return _standardize(x, self.epsilon) * self.scale[...] + self.bias[...]
+        return _plus(_standardize(x, self.epsilon) * self.scale[...], self.bias)
+
+
+def _plus(x: Float[Array, "*batch size"], bias: nnx.Param | None) -> Float[Array, "*batch size"]:
+    return x if bias is None else x + bias[...]
 
 
 # Recomputing these two keeps one array each for the backward pass instead of several.

@@ -45,5 +45,5 @@ def check_settings(settings: Settings) -> None:
     profiled_steps(settings.train.profile_steps, settings.train.steps)
     if settings.train.steps:
         optimizer_for(settings, settings.train.steps)
-    if tokenizer := settings.section("tokenizer"):
-        check_tokenizer_settings(**tokenizer)
+    if "tokenizer.kind" in settings:
+        check_tokenizer_settings(settings["tokenizer.kind"], settings["tokenizer.vocab_size"])

@@ -9,11 +9,13 @@ from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads import stored_head
+from roberta_jax.runs.added_vocabulary import with_added_vocabulary
 from roberta_jax.runs.configured import augmentation_for, own_head, task_for
 from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
+from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
 from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.recipe import with_chosen_recipe, with_kept_recipe
-from roberta_jax.runs.runtime import make_runtime
+from roberta_jax.runs.runtime import check_fit, make_runtime
 from roberta_jax.runs.settings import Settings
 from roberta_jax.runs.train import RunPlan, train, trained_length
 from roberta_jax.runs.workdir import claimed, starting_model
@@ -46,10 +48,12 @@ def run_finetuning(
 ) -> dict[str, Any]:
     """Returns the best evaluation."""
     start, init_identity = starting_model(run, init, own_head(settings))
+    start, settings = with_added_vocabulary(start, settings, encoding)
     architecture, tokenizer = start.architecture, start.tokenizer
     started = on_leader("opening the workdir", run.started_run)
     begun_with = started.identity if started else {}
-    settings = _within_positions(settings, architecture.max_length)
+    settings = with_model_defaults(settings, architecture)
+    check_fit(settings, architecture)
     if started:
         settings = with_kept_recipe(settings, started.config)
     task = supervised_task(settings, started)
@@ -59,15 +63,16 @@ def run_finetuning(
     task = task.fitted_to(examples.train, examples.dev)
     settled = task.reader.settled_keys(examples.train)
     settings = settings.derived({f"data.{key}": value for key, value in settled.items()})
-    runtime = make_runtime(settings, architecture, task.head, training=True)
     dev_set = DevSet(run, task, examples.dev, settings.train.best_margin)
     on_leader("opening the workdir", dev_set.check_free)
 
     training_set = make_training_set(settings, task, tokenizer, examples.train)
+    longest = training_set.extent.longest
     settings = with_chosen_recipe(settings, architecture, len(training_set))
+    settings = with_memory_for(longest, settings)
+    runtime = make_runtime(settings, architecture, task.head, training=True)
     layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack)
     runtime.describe_layout(layouts.shapes)
-    longest = training_set.extent.longest
     scored = task.cut_to(begun_with.get("dev_length", trained_length(start, longest)))
     runner = runtime.prediction_runner(scored, tokenizer, settings.data.pack)
 
@@ -129,14 +134,6 @@ def _read(
     logger.info(f"{len(training):,} training and {len(dev_examples):,} dev examples.")
     digests = {"data": [reader.digest(given)], "dev": reader.digest(dev_examples)}
     return _Examples(training, dev_examples, digests | split)
-
-
-def _within_positions(settings: Settings, longest: int) -> Settings:
-    """Only the preset's length gives way. Any other that is too long is refused."""
-    if not longest < settings.data.max_length == settings.defaults["data.max_length"]:
-        return settings
-    logger.info(f"data.max_length is {longest}, the most that the model has positions for.")
-    return settings.derived({"data.max_length": longest})
 
 
 def _identity(settings: Settings) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.axes import BATCH
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import task_for
+from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
 from roberta_jax.runs.pretraining import new_architecture
 from roberta_jax.runs.recipe import rate_for
 from roberta_jax.runs.runtime import make_runtime
@@ -49,6 +50,8 @@ class PlannedStep:
         architecture: Architecture,
         absent_devices: Sequence[Any] | None = None,
     ) -> None:
+        settings = with_model_defaults(settings, architecture)
+        settings = with_memory_for(settings.data.max_length, settings)
         if settings["optimizer.learning_rate"] is None:
             settings = settings.derived({"optimizer.learning_rate": rate_for(architecture, _STEPS)})
         self._settings, self.architecture, self.task = settings, architecture, task_for(settings)

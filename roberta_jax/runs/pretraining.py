@@ -1,6 +1,5 @@
 """From settings and text to a pretraining run."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,11 @@ from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.families.bert import Bert
 from roberta_jax.model.families.roberta import Roberta
+from roberta_jax.runs.added_vocabulary import with_added_vocabulary
 from roberta_jax.runs.configured import task_for
+from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
 from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.pretraining_data import (
     given_tokenizer,
@@ -27,7 +29,7 @@ from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.text.tokenizers.formats import read_tokenizer
 
 _SIZES = ("layers", "hidden_size", "heads", "feed_forward_size")
-_TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size")
+TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size")
 _IDENTITY_KEYS = (
     *("task", "seed", "train.batch_size", "data.max_length", "data.format"),
     *("data.masking", "data.mask_rate", "data.whole_word"),
@@ -45,16 +47,23 @@ def run_pretraining(
 ) -> dict[str, Any]:
     """Returns the last evaluation."""
     start, init_identity = starting_model(run, init) if init else (None, {"init": None})
+    if start:
+        start, settings = with_added_vocabulary(start, settings, encoding)
+    elif settings["tokenizer.add"]:
+        refuse_keys(["tokenizer.add"], "a run without --init")
     task = masked_lm_task(settings)
     sources = task.reader.open(data, encoding)
     settings = with_prepared_reading(settings, sources)
     if given := given_tokenizer(tokenizer_name, start, sources):
-        idle = [key for key in settings.given if key in _TOKENIZER_KEYS]
+        idle = [key for key in settings.given if key in TOKENIZER_KEYS]
         refuse_keys(idle, "a run that is given its tokenizer")
     if start:
-        settings = _with_size_of(start.architecture, settings)
+        settings = with_model_defaults(
+            _with_size_of(start.architecture, settings), start.architecture
+        )
+    settings = with_memory_for(task.max_length, settings)
     corpora.check_apart_from_run(sources, run.path)
-    architecture = start.architecture if start else new_architecture(settings, vocab_size=1)
+    architecture = start.architecture if start else new_architecture(settings, 1)
     check_fit(settings, architecture)
 
     def read_data() -> list[str]:
@@ -63,7 +72,7 @@ def run_pretraining(
         return list(map(corpora.text_digest, sources))
 
     weights = task.reader.mixing_weights(len(data))
-    own_tokenizer = {key: settings[key] for key in _TOKENIZER_KEYS}
+    own_tokenizer = {key: settings[key] for key in TOKENIZER_KEYS}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **init_identity,
         **({"tokenizer": given.fingerprint} if given else own_tokenizer),
@@ -74,10 +83,12 @@ def run_pretraining(
         indexed = prepare_sources(run, settings, task, sources, given)
         tokenizer = given or read_tokenizer(indexed[0].folder)
         if not start:
-            architecture = dataclasses.replace(architecture, vocab_size=tokenizer.vocab_size)
+            architecture = new_architecture(
+                settings, tokenizer.vocab_size, tokenizer.second_segment
+            )
         runtime = make_runtime(settings, architecture, task.head, training=True)
         pretraining = make_pretraining(settings, task, runtime, tokenizer, indexed, weights)
-        not_in_effect = dict.fromkeys(_TOKENIZER_KEYS) if given else {}
+        not_in_effect = dict.fromkeys(TOKENIZER_KEYS) if given else {}
         record = RunRecord(
             config={**settings.values, **not_in_effect},
             architecture=architecture,
@@ -111,13 +122,17 @@ def masked_lm_task(settings: Settings) -> MaskedLanguageModelling:
     return task
 
 
-def new_architecture(settings: Settings, vocab_size: int) -> Architecture:
+def new_architecture(
+    settings: Settings, vocab_size: int, second_segment: tuple[int, int] | None = None
+) -> Architecture:
+    """A tokenizer that gives a pair two segments, as WordPiece does, makes it a BERT."""
     sizes = {size: settings[f"model.{size}"] for size in _SIZES}
     if None in sizes.values():
         raise InputError("This config has no model size: it continues a model, so give --init.")
     if sizes["hidden_size"] % sizes["heads"]:
         raise InputError("model.hidden_size must be a multiple of model.heads.")
-    return Roberta(vocab_size, **sizes)
+    family = Bert if second_segment else Roberta
+    return family(vocab_size, **sizes, second_segment=second_segment)
 
 
 def _with_size_of(architecture: Architecture, settings: Settings) -> Settings:

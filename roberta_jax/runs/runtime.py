@@ -16,6 +16,7 @@ from roberta_jax.devices.kernel_trial import Workload
 from roberta_jax.devices.sharding import Devices
 from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.attention import LONG_ROW
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.compute import AttentionBackend, Compute
 from roberta_jax.model.heads.head import Head
@@ -121,7 +122,7 @@ def attention_workload(settings: Settings, architecture: Architecture, training:
     return Workload(
         architecture.heads if left_over else own_heads,
         architecture.head_size,
-        settings.data.max_length,
+        min(settings.data.max_length, LONG_ROW),
         dropout=settings.model.attention_dropout if training else 0.0,
         gradients=training,
     )

@@ -8,6 +8,6 @@ def training_flops_per_token(
 ) -> float:
     """Matrix products only: two operations per weight forward, and twice that backward."""
     hidden = architecture.hidden_size
-    layer = 4 * hidden**2 + 2 * hidden * architecture.feed_forward_size + 2 * hidden * length
+    layer = architecture.weights_per_layer + 2 * hidden * architecture.keys_per_query(length)
     head = masked_share * hidden * (hidden + architecture.vocab_size)
     return 6 * (architecture.layers * layer + head)

@@ -4,9 +4,10 @@ import contextlib
 import logging
 from typing import Any
 
-from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, write_huggingface
+from roberta_jax.checkpoints.huggingface import CONFIG_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.model_card import model_card
+from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
 from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_together
 from roberta_jax.runs.config import ConfigSource, task_option

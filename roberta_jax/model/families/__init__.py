@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from roberta_jax.model.architecture import Architecture
+from roberta_jax.model.families.bert import Bert
+from roberta_jax.model.families.modernbert import ModernBert
 from roberta_jax.model.families.roberta import Roberta
 
-FAMILIES: tuple[type[Architecture], ...] = (Roberta,)
+FAMILIES: tuple[type[Architecture], ...] = (Roberta, Bert, ModernBert)
 BY_MODEL_TYPE = {name: family for family in FAMILIES for name in family.model_types}
 
 
 def stored_architecture(stored: Mapping[str, Any]) -> Architecture:
     """The inverse of `Architecture.stored`. Format version 1 had one family."""
-    sizes = dict(stored)
+    sizes: dict[str, Any] = {
+        name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()
+    }
     return BY_MODEL_TYPE[sizes.pop("family", "roberta")](**sizes)

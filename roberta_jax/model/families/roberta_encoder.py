@@ -1,8 +1,7 @@
-"""RoBERTa's embeddings and post-norm layers."""
+"""RoBERTa's embeddings and post-norm layers, which are BERT's too."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 
@@ -13,32 +12,31 @@ from roberta_jax.model.axes import split_by_row
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.layers import Dense, LayerNorm, gelu, random_matrix
+from roberta_jax.model.positions import position_ids, segment_ids
+from roberta_jax.model.stack import run_layers, stacked
 
-# RoBERTa numbers positions from 2; row 1 belongs to padding and row 0 is never read.
-FIRST_POSITION = 2
-
-
-def position_ids(example_ids: Tokens) -> Tokens:
-    """Restart the count wherever an example begins."""
-    index = jnp.arange(example_ids.shape[1])
-    begins = example_ids != jnp.roll(example_ids, 1, axis=1)
-    first = jax.lax.cummax(jnp.where(begins, index, 0), axis=1)
-    return jnp.where(example_ids > 0, index - first + FIRST_POSITION, FIRST_POSITION - 1)
+if TYPE_CHECKING:
+    from roberta_jax.model.families.roberta import Roberta
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
-        hidden = architecture.hidden_size
+    def __init__(self, architecture: "Roberta", rngs: nnx.Rngs) -> None:
+        hidden, self.first_position = architecture.hidden_size, architecture.first_position
         positions = random_matrix(architecture.positions, hidden, rngs)
         self.words = nnx.Param(random_matrix(architecture.vocab_size, hidden, rngs))
-        self.positions = nnx.Param(positions.at[:FIRST_POSITION].set(0))
-        self.segments = nnx.Param(jnp.zeros((1, hidden)))
+        self.positions = nnx.Param(positions.at[: self.first_position].set(0))
+        self.segments = nnx.Param(jnp.zeros((architecture.segments, hidden)))
         self.norm = LayerNorm(hidden, architecture.norm_epsilon)
+        self.second_segment = architecture.second_segment
 
     def __call__(self, input_ids: Tokens, example_ids: Tokens, offsets: Hidden | None) -> Hidden:
-        segments = self.segments[...][0] + (0 if offsets is None else offsets)
+        if offsets is None and self.second_segment:
+            segments = self.segments[...][segment_ids(input_ids, example_ids, *self.second_segment)]
+        else:
+            segments = self.segments[...][0] + (0 if offsets is None else offsets)
+        positions = jnp.where(example_ids > 0, position_ids(example_ids), -1) + self.first_position
         words = self.words[...][input_ids] + segments
-        return self.norm(split_by_row(words + self.positions[...][position_ids(example_ids)]))
+        return self.norm(split_by_row(words + self.positions[...][positions]))
 
 
 class Layer(nnx.Module):
@@ -74,15 +72,10 @@ class Layer(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    """Every parameter under `layers` has the layer number as its first axis."""
-
-    def __init__(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: "Roberta", compute: Compute, rngs: nnx.Rngs) -> None:
+        self.depth, self.compute = architecture.layers, compute
         self.embeddings = Embeddings(architecture, rngs)
-        self.layers = nnx.vmap(lambda key: Layer(architecture, compute, nnx.Rngs(key)))(
-            jax.random.split(rngs.params(), architecture.layers)
-        )
-        self.depth = architecture.layers
-        self.compute = compute
+        self.layers = stacked(lambda own: Layer(architecture, compute, own), self.depth, rngs)
 
     def __call__(
         self,
@@ -94,31 +87,17 @@ class Encoder(nnx.Module):
     ) -> Hidden:
         """`example_ids` numbers the examples that share a row from 1, and is 0 on padding.
 
-        With `positions`, returns the hidden states of those tokens alone.
+        With `positions`, returns the hidden states of those tokens alone. With `segment_offsets`,
+        each token has the first segment's embedding plus its offset.
         """
         embeddings_key, layers_key = split_key(key, 2)
         x = self.embeddings(input_ids, example_ids, segment_offsets)
-        x = dropout(x, self.compute.dropout, embeddings_key)
-        graph, stacked = nnx.split(self.layers)
-        keys = None if layers_key is None else jax.random.split(layers_key, self.depth)
+        x = dropout(x, self.compute.dropout, embeddings_key).astype(self.compute.dtype)
+        kinds = [()] * self.depth
+        return run_layers(self.layers, kinds, x, example_ids, layers_key, positions, self.compute)
 
-        def run_layer(x: Hidden, layer: tuple[nnx.State, DropoutKey]) -> tuple[Hidden, None]:
-            parameters, key = layer
-            return nnx.merge(graph, parameters)(x, example_ids, key), None
-
-        x = x.astype(self.compute.dtype)
-        if not self.compute.unroll:
-            body = jax.checkpoint(run_layer) if self.compute.remat else run_layer
-            return select(jax.lax.scan(body, x, (stacked, keys))[0], positions)
-        *others, (parameters, last_key) = _unstack((stacked, keys))
-        traced_once = jax.jit(run_layer)
-        for layer in others:
-            x, _ = traced_once(x, layer)
-        # Nothing reads the last layer's other outputs, so it need not compute them.
-        return nnx.merge(graph, parameters)(x, example_ids, last_key, positions)
-
-
-def _unstack(tree: Any) -> list[Any]:
-    leaves, structure = jax.tree.flatten(tree)
-    by_layer = zip(*map(jnp.unstack, leaves), strict=True)
-    return [jax.tree.unflatten(structure, parts) for parts in by_layer]
+    def summaries(
+        self, input_ids: Tokens, example_ids: Tokens, key: DropoutKey, starts: Slots
+    ) -> Hidden:
+        """One vector for each example, for a head that gives one answer."""
+        return self(input_ids, example_ids, key, starts)

@@ -39,8 +39,8 @@ class Classification(SentenceHead):
 
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self | None:
-        labels = single_labels(config)
-        return cls(labels=labels) if len(labels) > 1 else None
+        labels, is_regression = single_labels(config), config.get("problem_type") == "regression"
+        return cls(labels=labels) if len(labels) > 1 and not is_regression else None
 
     def combine(self, votes: Sequence[Vote]) -> Prediction:
         members = [_with_plain_names(decode(x)["probabilities"]) for x, decode in votes]

@@ -65,6 +65,10 @@ class Head(abc.ABC):
         """Which of the old head's `parts` this one starts from; None if it starts afresh."""
         return parts if (old, old_task) == (self, task) else None
 
+    def grown(self, parts: Parameters, grow: Callable[[Any], Any]) -> Parameters:
+        """For added vocabulary: `grow` lengthens an array that has an entry for each token."""
+        return parts
+
     # Transformers.
 
     @classmethod
@@ -74,9 +78,7 @@ class Head(abc.ABC):
 
     def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
         """The parameters to export, and what config.json says of this head."""
-        names = dict(enumerate(self.labels))
-        numbers = {label: number for number, label in names.items()}
-        return parameters, {"id2label": names, "label2id": numbers} if names else {}
+        return parameters, label_config(self.labels) if self.labels else {}
 
     def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
         """What `to_transformers` leaves out, for the user."""
@@ -97,3 +99,8 @@ class Head(abc.ABC):
         """The first vote is that of this head's own model."""
         outputs = (vote.outputs for vote in votes)
         return votes[0].decode(jax.tree.map(lambda *arrays: np.mean(arrays, axis=0), *outputs))
+
+
+def label_config(labels: Sequence[str]) -> TransformersConfig:
+    names = dict(enumerate(labels))
+    return {"id2label": names, "label2id": {label: number for number, label in names.items()}}

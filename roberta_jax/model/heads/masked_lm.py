@@ -1,7 +1,7 @@
 """The tokens behind masks, and BERT's guess whether one segment follows another."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -19,26 +19,38 @@ from roberta_jax.model.layers import Dense, LayerNorm, gelu
 from roberta_jax.model.products import matmul
 
 
-class VocabularyLayers(nnx.Module):
+class VocabularyScores(nnx.Module):
+    """The output layer, whose matrix is the embeddings'."""
+
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
-        self.dense = Dense(architecture.hidden_size, architecture.hidden_size, rngs)
-        self.norm = LayerNorm(architecture.hidden_size, architecture.norm_epsilon)
         self.bias = nnx.Param(jnp.zeros(architecture.vocab_size))
 
     def __call__(
         self, x: Float[Array, "batch slot hidden"], words: Float[Array, "vocab hidden"]
     ) -> Float[Array, "batch slot vocab"]:
-        features = self.norm(gelu(self.dense(x))).astype(x.dtype)
-        logits = matmul(features.reshape(-1, x.shape[-1]), words.T) + self.bias[...]
+        logits = matmul(x.reshape(-1, x.shape[-1]), words.T) + self.bias[...]
         return logits.reshape(*x.shape[:-1], -1)
+
+
+class VocabularyLayers(VocabularyScores):
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(architecture, rngs)
+        self.dense = Dense(architecture.hidden_size, architecture.hidden_size, rngs)
+        self.norm = LayerNorm(architecture.hidden_size, architecture.norm_epsilon)
+
+    def __call__(
+        self, x: Float[Array, "batch slot hidden"], words: Float[Array, "vocab hidden"]
+    ) -> Float[Array, "batch slot vocab"]:
+        return super().__call__(self.norm(gelu(self.dense(x))).astype(x.dtype), words)
 
 
 class NextSentence(nnx.Module):
     """All that BERT's second task adds, kept apart so that fine-tuning can leave it behind."""
 
-    def __init__(self, hidden: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
-        # The second segment's embedding, less the first's.
-        self.segment_offset = nnx.Param(jnp.zeros(hidden))
+    def __init__(self, architecture: Architecture, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        hidden = architecture.hidden_size
+        # The second segment's embedding, less the first's, for an encoder that has only one.
+        self.segment_offset = None if architecture.second_segment else nnx.Param(jnp.zeros(hidden))
         self.classifier = FirstTokenLayers(hidden, 2, dropout_rate, rngs)
 
 
@@ -47,16 +59,18 @@ class MaskFiller(nnx.Module):
         self, architecture: Architecture, next_sentence: bool, compute: Compute, rngs: nnx.Rngs
     ) -> None:
         self.encoder = architecture.encoder(compute, rngs)
-        self.head = VocabularyLayers(architecture, rngs)
+        layers = VocabularyScores if architecture.has_token_transform else VocabularyLayers
+        self.head = layers(architecture, rngs)
         self.next_sentence = (
-            NextSentence(architecture.hidden_size, compute.dropout, rngs) if next_sentence else None
+            NextSentence(architecture, compute.dropout, rngs) if next_sentence else None
         )
 
     def __call__(
         self, input_ids: Tokens, example_ids: Tokens, positions: Slots, key: DropoutKey = None
     ) -> Float[Array, "batch slot vocab"]:
         """Score only `positions`: the vocabulary product is the model's largest."""
-        hidden = self.encoder(input_ids, example_ids, key, positions)
+        # A separator in these rows ends a line, and begins no second segment.
+        hidden = self.encoder(input_ids, example_ids, key, positions, segment_offsets=0.0)
         return self.head(hidden, self.encoder.embeddings.words[...])
 
     def on_pairs(
@@ -71,13 +85,19 @@ class MaskFiller(nnx.Module):
         assert self.next_sentence is not None
         encoder_key, head_key = split_key(key, 2)
         is_second = jnp.arange(input_ids.shape[1]) >= second_starts[:, None]
-        offsets = is_second[..., None] * self.next_sentence.segment_offset[...]
+        offsets = is_second[..., None] * self._segment_offset(self.next_sentence)
         after_first_token = jnp.pad(positions, ((0, 0), (1, 0)))
         hidden = self.encoder(input_ids, example_ids, encoder_key, after_first_token, offsets)
         return (
             self.head(hidden[:, 1:], self.encoder.embeddings.words[...]),
             self.next_sentence.classifier(hidden[:, :1], head_key)[:, 0],
         )
+
+    def _segment_offset(self, next_sentence: NextSentence) -> Float[Array, "hidden"]:
+        if next_sentence.segment_offset is not None:
+            return next_sentence.segment_offset[...]
+        segments = self.encoder.embeddings.segments[...]
+        return segments[1] - segments[0]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,6 +121,9 @@ class MaskedLM(Head):
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters:
         return parts if self.next_sentence else {"head": parts["head"]}
+
+    def grown(self, parts: Parameters, grow: Callable[[Any], Any]) -> Parameters:
+        return parts | {"head": parts["head"] | {"bias": grow(parts["head"]["bias"])}}
 
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self:

@@ -30,6 +30,19 @@ class FirstTokenLayers(nnx.Module):
         return self.output(dropout(pooled, self.dropout_rate, pooled_key))
 
 
+class OutputLayer(nnx.Module):
+    """For an encoder that has its own pooler."""
+
+    def __init__(self, hidden: int, outputs: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        self.output = Dense(hidden, outputs, rngs)
+        self.dropout_rate = dropout_rate
+
+    def __call__(
+        self, x: Float[Array, "batch slot hidden"], key: DropoutKey
+    ) -> Float[Array, "batch slot outputs"]:
+        return self.output(dropout(x, self.dropout_rate, key))
+
+
 class SequenceScorer(nnx.Module):
     """Class logits, a regression value or one option's score, for each example in a row."""
 
@@ -37,13 +50,15 @@ class SequenceScorer(nnx.Module):
         self, architecture: Architecture, outputs: int, compute: Compute, rngs: nnx.Rngs
     ) -> None:
         self.encoder = architecture.encoder(compute, rngs)
-        self.head = FirstTokenLayers(architecture.hidden_size, outputs, compute.dropout, rngs)
+        layers = OutputLayer if architecture.has_pooler else FirstTokenLayers
+        self.head = layers(architecture.hidden_size, outputs, compute.dropout, rngs)
 
     def __call__(
         self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
     ) -> Float[Array, "batch slot outputs"]:
         encoder_key, head_key = split_key(key, 2)
-        return self.head(self.encoder(input_ids, example_ids, encoder_key, starts), head_key)
+        summaries = self.encoder.summaries(input_ids, example_ids, encoder_key, starts)
+        return self.head(summaries, head_key)
 
 
 class SentenceHead(Head):
@@ -72,5 +87,7 @@ def single_labels(config: TransformersConfig) -> tuple[str, ...]:
     if config.get("problem_type") == "multi_label_classification":
         return ()
     # Transformers leaves the names out when they are its defaults.
-    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    names = config.get("id2label") or {
+        number: f"LABEL_{number}" for number in range(config.get("num_labels", 2))
+    }
     return tuple(str(names[number]) for number in sorted(names, key=int))

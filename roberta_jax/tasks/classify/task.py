@@ -135,6 +135,8 @@ class Classify(Supervised[Labelled]):
                 )
 
     def check_scorable(self, examples: Sequence[Labelled], tokenizer: Tokenizer) -> None:
+        if self.regression and self.head.labels:
+            raise InputError(f"The model gives {len(self.head.labels)} values; use `predict`.")
         self._check_labels(examples, "is not one of the model's")
 
     def augmented(self, example: Labelled, rewrite: Rewrite) -> Labelled:
@@ -182,7 +184,9 @@ class Classify(Supervised[Labelled]):
 
     @property
     def prediction_fields(self) -> tuple[str, ...]:
-        return ("value",) if self.regression else ("label", "probabilities")
+        if self.regression:
+            return ("values",) if self.head.labels else ("value",)
+        return ("label", "probabilities")
 
     def decode(
         self, example: Labelled, sequences: list[Encoded], outputs: list[Outputs]

@@ -1,0 +1,93 @@
+"""The safetensors files of a Hugging Face folder."""
+
+import functools
+import json
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.architecture import Architecture, Tensors
+from roberta_jax.storage import Path, read_json, refusing_damage
+
+WEIGHTS_FILE = "model.safetensors"
+_FLOAT_TYPES: dict[str, Any] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": jnp.bfloat16,
+}
+# As the format defines it.
+_MAX_HEADER_BYTES = 100_000_000
+
+
+class WeightFiles:
+    """Gives tensors the names that a model with a head has for them today."""
+
+    def __init__(self, folder: Path, model_name: str, architecture: Architecture) -> None:
+        self._files, self._tied = _find(folder, model_name), architecture.tied_tensors
+        stored = [name for file in self._files for name in _read_names(file)]
+        prefix = f"{architecture.tensor_prefix}."
+        missing_prefix = "" if any(name.startswith(prefix) for name in stored) else prefix
+        self._renamed = {name: missing_prefix + _modern(name) for name in stored}
+
+    @functools.cached_property
+    def names(self) -> set[str]:
+        """Found without reading any tensor."""
+        names = set(self._renamed.values())
+        return names | {original for copy, original in self._tied.items() if copy in names}
+
+    def read(self) -> Tensors:
+        tensors = {
+            self._renamed[name]: tensor
+            for file in self._files
+            for name, tensor in _read_tensors(file).items()
+        }
+        return {self._tied[copy]: tensors[copy] for copy in self._tied if copy in tensors} | tensors
+
+    def untied(self) -> list[str]:
+        """The tensors that should be copies of others, and are not."""
+        stored = set(self._renamed.values())
+        pairs = {copy: x for copy, x in self._tied.items() if stored >= {copy, x}}
+        tensors = self.read() if pairs else {}
+        return [copy for copy, x in pairs.items() if not np.array_equal(tensors[copy], tensors[x])]
+
+
+def _modern(name: str) -> str:
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("Norm.beta", "Norm.bias")
+
+
+def _find(folder: Path, model_name: str) -> list[Path]:
+    files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
+    if not files[0].exists() and index.exists():
+        with refusing_damage(index):
+            files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
+    if not files[0].exists():
+        raise InputError(
+            f"{model_name} has no model.safetensors. Pickled weights are not read; load them in "
+            "Transformers and call save_pretrained to convert them."
+        )
+    return files
+
+
+def _read_names(file: Path) -> list[str]:
+    """The library reads a header alone only from a local disk."""
+    with refusing_damage(file), file.open("rb") as content:
+        size = int.from_bytes(content.read(8), "little")
+        return list(json.loads(content.read(min(size, _MAX_HEADER_BYTES))))
+
+
+def _read_tensors(file: Path) -> Tensors:
+    try:
+        stored = safetensors.deserialize(file.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{file} is damaged: {error}") from None
+    return {
+        key: np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
+        .astype(np.float32, copy=False)
+        .reshape(tensor["shape"])
+        for key, tensor in stored
+        if tensor["dtype"] in _FLOAT_TYPES
+    }

@@ -1,0 +1,32 @@
+"""`tokenizer.add`: a file of words for the vocabulary of `--init`."""
+
+from roberta_jax.checkpoints.added_words import with_added_words
+from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
+from roberta_jax.runs.settings import Settings
+from roberta_jax.storage import as_path
+from roberta_jax.text.readers.files import read_lines
+
+KEY = "tokenizer.add"
+
+
+def with_added_vocabulary(
+    start: StoredModel, settings: Settings, encoding: str
+) -> tuple[StoredModel, Settings]:
+    """A run that has begun stands in for `--init`, and has its words already."""
+    if not (file := settings[KEY]):
+        return start, settings
+    grown = with_added_words(start, _read_words(file, encoding))
+    # Settings reach the model card, so the file loses its folder.
+    return grown, settings.derived({KEY: as_path(file).name})
+
+
+def _read_words(file: str, encoding: str) -> list[str]:
+    words = []
+    for number, line in enumerate(read_lines(file, encoding), 1):
+        if "\t" in line.strip():
+            raise InputError(f"{file}, line {number} has a tab; {KEY} takes a word on each line.")
+        words += filter(None, [line.strip()])
+    if not words:
+        raise InputError(f"There are no words in {file}.")
+    return list(dict.fromkeys(words))

@@ -1,0 +1,171 @@
+"""A checkpoint means here what it means in Transformers, or it is refused by name."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import roberta_jax
+from roberta_jax import InputError
+from roberta_jax.checkpoints.locate import open_model
+from tests import parity, support
+from tests.checkpoints import family_exports
+from tests.tasks import samples
+
+PAIRS = [{"text": "The baker.", "text_pair": "A ladder, twice."}, {"text": "A", "text_pair": "b"}]
+# The others run with the acceptance tests.
+QUICK = {("Bert", "classes"), ("Bert", "masks"), ("ModernBert", "spans"), ("ModernBert", "choices")}
+
+
+def edit(folder, config=None, tensors=None):
+    if config:
+        path = folder / "config.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    if tensors:
+        path = folder / "model.safetensors"
+        safetensors.numpy.save_file(tensors(safetensors.numpy.load_file(path)), path)
+    return folder
+
+
+def their_logits(folder, row):
+    model, tokenizer = support.load_torch(folder, "ForSequenceClassification")
+    return model(**tokenizer(row["text"], row["text_pair"], return_tensors="pt")).logits[0].detach()
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        pytest.param(family, kind, marks=[] if (family, kind) in QUICK else pytest.mark.acceptance)
+        for family in ("Roberta", "Bert", "ModernBert")
+        for kind in family_exports.KINDS
+    ],
+)
+def test_a_trained_head_predicts_alike_in_transformers(
+    torch_folders, text_file, tmp_path, family, kind
+):
+    family_exports.train_and_export(torch_folders[family], kind, tmp_path, text_file)
+    family_exports.check_in_transformers(tmp_path)
+    assert json.loads((tmp_path / "export/config.json").read_text())["model_type"] == family.lower()
+
+
+def test_a_regression_with_three_outputs_gives_three_values(tokenizer, tmp_path):
+    names = dict(enumerate(["calm", "glad", "sure"]))
+    folder, kind = tmp_path / "model", "ForSequenceClassification"
+    support.save_torch_model(folder, tokenizer, kind, problem_type="regression", id2label=names)
+    roberta_jax.export(folder, tmp_path / "export")
+    for model in (folder, tmp_path / "export", [folder, folder]):
+        for row, found in zip(PAIRS, roberta_jax.predict(model, PAIRS), strict=True):
+            expected = dict(zip(names.values(), their_logits(folder, row).tolist(), strict=True))
+            assert found == {"values": pytest.approx(expected, abs=1e-5)}
+    data = support.write_json_lines(tmp_path / "a.jsonl", samples.rows("numbers", 5))
+    with pytest.raises(InputError, match="gives 3 values"):
+        roberta_jax.evaluate(folder, data)
+
+
+def test_a_padding_id_that_text_would_have_is_refused(tokenizer, tmp_path):
+    support.save_torch_model(tmp_path, tokenizer, pad_token_id=tokenizer.bos)
+    with pytest.raises(InputError, match="pad_token_id=0"):
+        roberta_jax.load(tmp_path)
+
+
+def without_head(tensors):
+    return {name: x for name, x in tensors.items() if "lm_head" not in name}
+
+
+def with_own_decoder(tensors):
+    words = tensors["roberta.embeddings.word_embeddings.weight"]
+    return tensors | {"lm_head.decoder.weight": words + 1}
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"tensors": without_head}, "lacks the tensor lm_head"),
+        ({"tensors": with_own_decoder}, "lm_head.decoder.weight is not tied"),
+        ({"config": {"tie_word_embeddings": False}}, "tie_word_embeddings=False"),
+        ({"config": {"architectures": ["RobertaForOther"]}, "tensors": without_head}, "ForOther"),
+    ],
+)
+def test_a_missing_or_foreign_head_matters_only_where_it_is_used(
+    torch_folder, tmp_path, changes, reason
+):
+    folder = edit(shutil.copytree(torch_folder, tmp_path / "model"), **changes)
+    ours, whole = open_model(folder), open_model(torch_folder)
+    np.testing.assert_equal(ours.parameters, {"encoder": whole.parameters["encoder"]})
+    with pytest.raises(InputError, match=f"no head.*{reason}"):
+        roberta_jax.predict(folder, ["The <mask>."])
+
+
+def test_old_names_of_norms_and_a_kept_copy_of_the_embeddings_are_read(torch_folder, tmp_path):
+    def respelt(tensors):
+        tensors["lm_head.decoder.weight"] = tensors.pop("roberta.embeddings.word_embeddings.weight")
+        return {
+            name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): x
+            for name, x in tensors.items()
+        }
+
+    folder = edit(shutil.copytree(torch_folder, tmp_path / "model"), tensors=respelt)
+    assert (support.weights(folder) == support.weights(torch_folder)).all()
+
+
+def test_an_unknown_setting_is_named(torch_folders, tmp_path, caplog):
+    for folder in torch_folders.values():
+        open_model(folder)
+    assert "unknown" not in caplog.text
+    open_model(edit(shutil.copytree(torch_folders["Bert"], tmp_path / "model"), {"use_alibi": 1}))
+    assert "unknown here, and unused: use_alibi" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "part"),
+    [("Bert", "ForPreTraining", "bert.pooler.dense"), ("ModernBert", "ForMaskedLM", "head.dense")],
+)
+def test_a_classifier_starts_from_the_pretrained_pooler(
+    family_tokenizers, tmp_path, family, kind, part
+):
+    start = support.save_torch_model(tmp_path / "start", family_tokenizers[family], kind, family)
+    data = support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
+    still = {"train.steps": 1, "optimizer.learning_rate": 0}
+    roberta_jax.finetune("classify", data, start, tmp_path / "run", overrides=still)
+    roberta_jax.export(tmp_path / "run", tmp_path / "export")
+    before, after = (
+        safetensors.numpy.load_file(x / "model.safetensors") for x in (start, tmp_path / "export")
+    )
+    np.testing.assert_array_equal(after[f"{part}.weight"], before[f"{part}.weight"])
+    assert open_model(start).head.kind == "mlm"
+
+
+@pytest.mark.parametrize("family", ["Bert", "ModernBert"])
+def test_a_bare_encoder_opens(family_tokenizers, tmp_path, family):
+    support.save_torch_model(tmp_path, family_tokenizers[family], "Model", family)
+    parity.check_hidden_states(tmp_path, ["The baker."])
+
+
+def test_modernbert_reads_a_long_document_whole_by_default(torch_folders, tmp_path, caplog):
+    filler = " ".join(support.stories(25).split())
+    rows = [{"text": f"{filler} {number} {x}", "label": x} for x in "ab" for number in range(2)]
+    data, run = support.write_json_lines(tmp_path / "a.jsonl", rows), tmp_path / "run"
+    short = {"train.steps": 1, "train.batch_size": 2}
+    found = roberta_jax.finetune(
+        "classify", data, torch_folders["ModernBert"], run, overrides=short
+    )
+    config = open_model(run).config
+    assert found["eval_truncated"] == 0 and "0 of 2 training examples are truncated" in caplog.text
+    assert [config[key] for key in ("data.max_length", "model.remat", "model.dropout")] == [
+        8192,
+        1,
+        0,
+    ]
+    roberta_jax.finetune("classify", data, torch_folders["ModernBert"], run, overrides=short)
+    assert "The run is finished" in caplog.text
+
+
+def test_a_new_model_with_wordpiece_is_a_bert_that_learns_its_segments(text_file, tmp_path):
+    settings = {"tokenizer.kind": "wordpiece", "tokenizer.vocab_size": 200, "train.steps": 3}
+    settings |= support.SHALLOW | {"data.format": "segment-pair"}
+    roberta_jax.pretrain("pretrain:tiny", text_file, tmp_path / "run", overrides=settings)
+    roberta_jax.export(tmp_path / "run", tmp_path / "export")
+    model, _ = support.load_torch(tmp_path / "export", "ForMaskedLM")
+    assert model.bert.embeddings.token_type_embeddings.weight[1].abs().max() > 0
