@@ -52,9 +52,9 @@ def test_five_updates_follow_pytorchs_on_any_mesh(torch_folders, family_tokenize
         loss.backward()
         adamw.step()
         theirs.append(loss.item())
-    plain = [row["loss"] for row in train(folder, optimizer, updates=5)[1]]
+    plain = [row["loss"].item() for row in train(folder, optimizer, updates=5)[1]]
     state, history = train(folder, optimizer, 2, Devices.arrange(2, 2, jax.devices()), updates=5)
-    sharded = [row["loss"] for row in history]
+    sharded = [row["loss"].item() for row in history]
     print(f"{family}: from PyTorch {np.abs(np.subtract(plain, theirs)).max():.1e}", end=", ")
     print(f"sharded from unsharded {np.abs(np.subtract(sharded, plain)).max():.1e}")
     assert plain == pytest.approx(theirs, abs=1e-4) and sharded == pytest.approx(plain, rel=1e-5)
