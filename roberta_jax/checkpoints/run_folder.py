@@ -121,11 +121,12 @@ class RunFolder:
                 )
         return None
 
-    def check_identity(self, identity: Mapping[str, Any]) -> None:
+    def check_identity(self, identity: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        """A run that was stored before a key existed went by what is now that key's default."""
         if not (started := self.started_run()):
             return
-        given = _as_stored(identity)
-        if differences := _differences(started.identity, given):
+        later = {key: x for key, x in defaults.items() if key not in started.config}
+        if differences := _differences(_as_stored(later) | started.identity, _as_stored(identity)):
             listed = "".join(
                 f"\n  {key}: {old} there, {new} now" for key, (old, new) in differences.items()
             )
@@ -134,11 +135,13 @@ class RunFolder:
                 f"--init {self.path} to start from that run's weights."
             )
 
-    def register(self, record: RunRecord, tokenizer: Tokenizer, step: int) -> None:
+    def register(
+        self, record: RunRecord, tokenizer: Tokenizer, step: int, defaults: Mapping[str, Any]
+    ) -> None:
         """Describe a new run, or note what a resume at `step` changes."""
         started = self.started_run()
         if started:
-            keys = _differences(started.config, _as_stored(record.config))
+            keys = _differences(_as_stored(defaults) | started.config, _as_stored(record.config))
             if step == started.steps == record.steps:
                 self._refuse_retraining(keys)
                 return
@@ -179,11 +182,11 @@ class RunFolder:
 
 
 def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(values))
+    return json.loads(json.dumps(dict(values)))
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """A key that only one side has, such as one added by a later release, is no difference."""
+    """A key that only one side has is no difference."""
     return {key: [old[key], new[key]] for key in new if key in old and old[key] != new[key]}
 
 

@@ -90,7 +90,8 @@ def train(run: RunFolder, plan: RunPlan) -> Progress:
             trained_length=trained_length(plan.start, plan.longest_row),
             earlier=plan.start.read_history() if plan.start and not at.step else [],
         )
-        on_leader("recording the run", lambda: run.register(record, plan.tokenizer, at.step))
+        tokenizer, defaults = plan.tokenizer, plan.settings.defaults
+        on_leader("recording the run", lambda: run.register(record, tokenizer, at.step, defaults))
         loop = Loop(trainer, plan.task, run, intervals, at, _speedometer(plan), plan.best)
         return loop.train(state, is_pretrained=plan.start is not None)
 

@@ -83,7 +83,7 @@ def claimed(run: RunFolder, identity: dict[str, Any], settings: Settings) -> Ite
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
-            run.check_identity(identity)
+            run.check_identity(identity, settings.defaults)
             stack.enter_context(locked(run.path))
 
         on_leader("opening the workdir", claim)

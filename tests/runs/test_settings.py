@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import shutil
 
 import pytest
 
@@ -50,3 +52,26 @@ def test_a_run_leaves_the_users_config_as_it_was(trained_run, tmp_path):
     data = support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
     roberta_jax.finetune(config, data, trained_run, tmp_path / "run", overrides={"train.steps": 1})
     assert config == support.preset("classify")
+
+
+def test_a_run_that_is_older_than_a_key_went_by_its_default(
+    trained_run, prepared, tmp_path, caplog
+):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    for part, key in [
+        ("config", "data.whole_word"),
+        ("identity", "data.whole_word"),
+        ("config", "optimizer.beta1"),
+    ]:
+        del record[part][key]
+    (run / "run.json").write_text(json.dumps(record))
+    longer = support.SMALL | {"train.steps": 13}
+    with pytest.raises(roberta_jax.InputError, match="data.whole_word: False there, True now"):
+        roberta_jax.pretrain(
+            "pretrain:tiny", prepared, run, overrides=longer | {"data.whole_word": True}
+        )
+    roberta_jax.pretrain(
+        "pretrain:tiny", prepared, run, overrides=longer | {"optimizer.beta1": 0.8}
+    )
+    assert "optimizer.beta1 is 0.8; it was 0.9" in caplog.text
