@@ -1,0 +1,81 @@
+"""BERT, MiniLM, ModernBERT and added words, on hub models. `-s` shows the measured figures."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import roberta_jax
+from tests import support
+
+pytestmark = pytest.mark.acceptance
+
+MODERNBERT = "answerdotai/ModernBERT-base"
+MODELS = (
+    "google-bert/bert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-distilroberta-v1",
+    MODERNBERT,
+)
+
+
+def relative_error(found, expected):
+    return np.abs(found - expected).max() / np.abs(expected).max()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_hidden_states_packed_and_unpacked(name, caplog):
+    ours, tokenizer = roberta_jax.load(name), transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    assert "unknown here" not in caplog.text
+
+    @torch.no_grad()
+    def theirs(*texts):
+        return model(**tokenizer(*texts, return_tensors="pt")).last_hidden_state[0].numpy()
+
+    texts = [*support.mixed_scripts(20), *support.stories(4).split("\n\n")]
+    expected, pair = [*map(theirs, texts)], texts[-2:]
+    ids = np.array([ours.tokenize(*pair)])
+    encoder = ours._encoder.bind(ours._parameters["encoder"])
+    errors = {
+        "packed": max(map(relative_error, ours.hidden_states(texts), expected)),
+        "unpacked": max(map(relative_error, (ours.hidden_states(x)[0] for x in texts), expected)),
+        "a pair": relative_error(encoder(ids, np.ones_like(ids))[0], theirs(*pair)),
+    }
+    if name == MODERNBERT:
+        long = tokenizer.decode(ours.tokenize(support.stories(80))[1:2047])
+        assert len(ours.tokenize(long)) == 2048
+        errors["2,048 tokens"] = relative_error(ours.hidden_states(long)[0], theirs(long))
+    print(name, ", ".join(f"{case} {error:.1e}" for case, error in errors.items()))
+    assert max(errors.values()) < 1e-4
+
+
+@pytest.mark.parametrize("name", [MODELS[0], MODERNBERT])
+def test_a_mask_is_filled_as_in_transformers(name):
+    text = "The capital of France is [MASK]."
+    (ours,), theirs = (
+        roberta_jax.predict(name, [text]),
+        transformers.pipeline("fill-mask", name)(text),
+    )
+    assert [x["id"] for x in ours["masks"][0]] == [x["token"] for x in theirs]
+    assert ours["filled"].lower() == "the capital of france is paris."
+
+
+def test_fifty_added_words_change_no_other_text(text_file, tmp_path):
+    name, run, out = "distilbert/distilroberta-base", tmp_path / "run", tmp_path / "export"
+    stems = "cardio neuro hepato nephro gastro dermato osteo angio myelo pneumo".split()
+    words = [x + end for x in stems for end in ("toxicity", "plasty", "genesis", "pathic", "scopy")]
+    (tmp_path / "words.txt").write_text("\n".join(words))
+    still = {"train.steps": 1, "train.batch_size": 2, "optimizer.learning_rate": 0}
+    still |= {"data.max_length": 64, "tokenizer.add": tmp_path / "words.txt"}
+    roberta_jax.pretrain("pretrain:continue", text_file, run, init=name, overrides=still)
+    roberta_jax.export(run, out)
+    same_rows = {"data.max_length": 512}
+    old, new = roberta_jax.load(name), roberta_jax.load(out, overrides=same_rows)
+    texts = [*support.mixed_scripts(1000), "The cardiologist's neurotoxicityx"]
+    assert [*map(old.tokenize, texts)] == [*map(new.tokenize, texts)]
+    np.testing.assert_equal(old.hidden_states(texts[-50:]), new.hidden_states(texts[-50:]))
+    _, tokenizer = support.load_torch(out, "ForMaskedLM")
+    for word in words:
+        assert len(old.tokenize(word)) > 3
+        assert [len(tokenizer(x)["input_ids"]) for x in (word, f"The {word}.")] == [3, 5]
