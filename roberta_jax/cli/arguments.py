@@ -46,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
     tokenizer = command("tokenizer", "Train a tokenizer on a sample of a text.")
     tokenizer.add_argument("text", nargs="+", metavar="TEXT", help=_TEXT)
     tokenizer.add_argument("--out", required=True, metavar="DIR")
-    tokenizer.add_argument("--kind", choices=("byte-bpe", "char-bpe", "sentencepiece"))
+    tokenizer.add_argument("--kind", choices=("byte-bpe", "char-bpe", "sentencepiece", "wordpiece"))
     tokenizer.add_argument("--vocab-size", type=int, metavar="N", help="default: 50265")
     tokenizer.add_argument("--sample-characters", type=int, metavar="N", help="default: 100000000")
     tokenizer.add_argument("--seed", type=int, help="of the sample")

@@ -12,7 +12,8 @@ from roberta_jax.corpus.shard import Gap, Sentences, Shard, token_type
 from roberta_jax.corpus.stream import Stream
 from roberta_jax.storage import Path, PathLike, as_path
 from roberta_jax.text.tokenizers.formats import byte_level_bpe
-from roberta_jax.text.tokenizers.tokenizer import SPECIAL_TOKENS, Tokenizer
+from roberta_jax.text.tokenizers.framing import SPECIAL_TOKENS
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 SENTENCE_TOKENS = range(5, 46)
 SENTENCES_PER_DOCUMENT = 40

@@ -37,7 +37,7 @@ from roberta_jax.progress import progress
 from roberta_jax.storage import Path, locked, read_json, remove_drafts, write_json, write_whole
 from roberta_jax.text.readers.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizers.formats import read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.tokenizer import SAVED_FILES, TOKENIZER_FILE, Tokenizer
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -63,10 +63,7 @@ def prepare_corpus(text: RawText, tokenizer: Tokenizer, folder: Path) -> Prepare
 def _begin(folder: Path, tokenizer: Tokenizer) -> None:
     """The tokenizer comes first and the shards next, so later files without them are not ours."""
     has_tokenizer = (folder / TOKENIZER_FILE).exists()
-    first_files, last_files = (
-        ["tokenizer_config.json", "shards"],
-        [*_LAST_FILES, "shards/00000.json"],
-    )
+    first_files, last_files = [*SAVED_FILES, "shards"], [*_LAST_FILES, "shards/00000.json"]
     if not has_tokenizer:
         refuse_to_replace(folder, first_files, "--out")
     elif read_tokenizer(folder).fingerprint != tokenizer.fingerprint:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from roberta_jax.storage import Path, write_whole
 from roberta_jax.text.readers.documents import DOCUMENT_END
-from roberta_jax.text.tokenizers.tokenizer import PIECE_CHARACTERS, Tokenizer, pieces
+from roberta_jax.text.tokenizers.pieces import PIECE_CHARACTERS, pieces
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # Bounds the tokenizer's memory.
 BATCH_CHARACTERS = 1_000_000

@@ -10,6 +10,7 @@ from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.tokenizers import training as tokenizer_training
 from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES
+from roberta_jax.text.tokenizers.tokenizer import SAVED_FILES
 
 
 def train_tokenizer(
@@ -25,11 +26,11 @@ def train_tokenizer(
 ) -> dict[str, Any]:
     """Train on a random sample of `text`, and save a folder that Transformers reads too."""
     folder = as_path(out)
-    refuse_to_replace(folder, [*TOKENIZER_FILES, "tokenizer_config.json"], "--out")
+    refuse_to_replace(folder, TOKENIZER_FILES, "--out")
     raw = RawText(as_sources(text), Reading(encoding, as_names(text_columns)))
     raw.check_apart_from(folder, ["tokenizer.json"])
     lines = raw.lines()
     tokenizer = tokenizer_training.train_tokenizer(lines, kind, vocab_size, seed, sample_characters)
-    with writing_together(folder, ["tokenizer.json", "tokenizer_config.json"]):
+    with writing_together(folder, SAVED_FILES):
         tokenizer.save(folder)
     return {"out": str(folder), "kind": kind, "vocab_size": tokenizer.vocab_size}

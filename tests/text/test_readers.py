@@ -14,7 +14,7 @@ from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.readers.inputs import read_inputs
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import read_table
-from roberta_jax.text.tokenizers.tokenizer import pieces
+from roberta_jax.text.tokenizers.pieces import pieces
 from tests.tasks.samples import task_for
 
 ROWS = [("null", "NA"), ("None", "007"), ('He said "no", twice', "a"), ("one\ntwo", "b")]

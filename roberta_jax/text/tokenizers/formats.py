@@ -1,67 +1,249 @@
-"""Build a tokenizer from each form in which RoBERTa's and XLM-R's are published."""
+"""Build a tokenizer from each form in which one is published, as `AutoTokenizer` would."""
 
+import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, read_json
-from roberta_jax.text.tokenizers.framing import BOS, EOS, MASK, PAD, UNK
-from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.framing import BOS, EOS, MASK, ROBERTA_CONTROLS, ROLES, UNK
+from roberta_jax.text.tokenizers.pipelines import (
+    BERT,
+    CAMEMBERT,
+    ROBERTA,
+    XLM_ROBERTA,
+    Definition,
+    NamedClass,
+    Settings,
+    Vocabulary,
+    added_by_id,
+)
+from roberta_jax.text.tokenizers.saving import (
+    BPE_FILES,
+    OUR_ENTRY,
+    SETTINGS_FILE,
+    TOKENIZER_FILE,
+    WORDPIECE_FILE,
+)
+from roberta_jax.text.tokenizers.settings import (
+    ADDED_TOKENS_FILE,
+    ADDITIONAL,
+    NAMED_CLASSES,
+    SPECIAL_TOKENS_FILE,
+    class_name,
+    gather_settings,
+    read_object,
+    tokens_to_add,
+)
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
-TOKENIZER_FILES = (TOKENIZER_FILE, "vocab.json", "merges.txt", SENTENCEPIECE_FILE)
+# Each class's vocabulary, where there is no tokenizer.json.
+_OWN_FILES = {
+    ROBERTA.name: BPE_FILES,
+    XLM_ROBERTA.name: (SENTENCEPIECE_FILE,),
+    CAMEMBERT.name: (SENTENCEPIECE_FILE,),
+    BERT.name: (WORDPIECE_FILE,),
+}
+VOCABULARY_FILES = (*BPE_FILES, SENTENCEPIECE_FILE, WORDPIECE_FILE)
+SETTINGS_FILES = (SETTINGS_FILE, SPECIAL_TOKENS_FILE, ADDED_TOKENS_FILE)
+# All that may be read, apart from the model's config.json.
+TOKENIZER_FILES = (TOKENIZER_FILE, *VOCABULARY_FILES, *SETTINGS_FILES)
+
+_CAMEMBERT_UNUSED = ("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED")
+# What the first release wrote into tokenizer_config.json, apart from `add_prefix_space`.
+_FIRST_KEYS = {
+    *ROLES,
+    *("tokenizer_class", "added_tokens_decoder", "model_input_names", "model_max_length"),
+}
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
-    definition, vocabulary, merges, sentencepiece = (folder / name for name in TOKENIZER_FILES)
+    if not any((folder / name).exists() for name in (TOKENIZER_FILE, *VOCABULARY_FILES)):
+        names = ", ".join((TOKENIZER_FILE, *VOCABULARY_FILES))
+        raise InputError(f"{folder} holds no tokenizer: none of {names}.")
     try:
-        if definition.exists():
-            return Tokenizer(tokenizers.Tokenizer.from_buffer(definition.read_bytes()))
-        if vocabulary.exists() and merges.exists():
-            lines = merges.read_text().splitlines()
-            pairs = [line.split(" ") for line in lines if line and not line.startswith("#version")]
-            return byte_level_bpe(read_json(vocabulary), pairs)
-        if sentencepiece.exists():
-            return unigram(sentencepiece.read_bytes())
+        return _read(folder)
     except Exception as error:  # The tokenizers library raises nothing more specific.
-        raise InputError(f"Cannot read the tokenizer in {folder}: {error}") from None
-    raise InputError(f"{folder} holds no tokenizer: none of {', '.join(TOKENIZER_FILES)}.")
+        cause = f"It lacks {error}." if isinstance(error, KeyError) else error
+        raise InputError(f"Cannot read the tokenizer in {folder}: {cause}") from None
+
+
+def _read(folder: Path) -> Tokenizer:
+    stored, definition = (read_object(folder / x) for x in (SETTINGS_FILE, TOKENIZER_FILE))
+    if _is_first_format(stored, definition):
+        return _first_format(folder)
+    name = class_name(folder, stored)
+    settings = gather_settings(folder, stored, definition)
+    if name in NAMED_CLASSES:
+        return _named(NAMED_CLASSES[name], folder, definition, settings)
+    if definition:
+        return _generic(folder, definition, settings, is_declared=name is not None)
+    for candidate, files in _OWN_FILES.items():
+        if name is None and (folder / files[0]).exists():
+            return _named(NAMED_CLASSES[candidate], folder, definition, settings)
+    raise InputError(f"Its tokenizer_class, {name}, needs {TOKENIZER_FILE}.")
+
+
+def _is_first_format(stored: Settings, definition: Definition) -> bool:
+    """Whether the first release wrote these files, and nobody has changed a setting since."""
+    splitter = definition.get("pre_tokenizer") or {}
+    added = {str(at): token for at, token in added_by_id(definition).items()}
+    has_prefix = stored.get("tokenizer_class") == ROBERTA.name
+    return (
+        stored.keys() == _FIRST_KEYS | ({"add_prefix_space"} if has_prefix else set())
+        and (not has_prefix or stored["add_prefix_space"] == splitter.get("add_prefix_space"))
+        and stored.items() >= ROBERTA_CONTROLS.items()
+        and stored["added_tokens_decoder"] == added
+        and stored["model_input_names"] == ["input_ids", "attention_mask"]
+    )
+
+
+def _first_format(folder: Path) -> Tokenizer:
+    """It framed every tokenizer's texts as RoBERTa's, and found no special token in a text."""
+    backend = _load(folder)
+    ROBERTA.frame(backend, ROBERTA.defaults)
+    added = backend.get_added_tokens_decoder().values()
+    has_own = any(x.special and x.content not in ROBERTA_CONTROLS.values() for x in added)
+    return Tokenizer(backend, ROBERTA_CONTROLS, splits_special=has_own, is_first_format=True)
+
+
+def _load(folder: Path) -> tokenizers.Tokenizer:
+    return tokenizers.Tokenizer.from_buffer((folder / TOKENIZER_FILE).read_bytes())
+
+
+def _generic(
+    folder: Path, definition: Definition, settings: Settings, is_declared: bool
+) -> Tokenizer:
+    backend = _load(folder)
+    if definition["model"].get("dropout") and OUR_ENTRY not in settings:
+        raise InputError(f"The dropout in its {TOKENIZER_FILE} would make ids random.")
+    if backend.padding:
+        settings = {"pad_token": backend.padding["pad_token"], **settings}
+    backend.add_tokens(tokens_to_add(settings, [*backend.get_added_tokens_decoder().values()]))
+    # A tokenizer.json by itself, fresh from a trainer, does not say how to frame a text.
+    if not is_declared and not backend.num_special_tokens_to_add(False):
+        for named in (BERT, ROBERTA):
+            if None not in (backend.token_to_id(named.defaults[x]) for x in named.framed_by):
+                named.frame(backend, named.defaults)
+    return _described(backend, settings)
+
+
+def _named(
+    named: NamedClass, folder: Path, definition: Definition, settings: Settings
+) -> Tokenizer:
+    settings = {**named.defaults, **settings}
+    if definition:
+        vocabulary = Vocabulary.of(definition)
+    elif missing := [name for name in _OWN_FILES[named.name] if not (folder / name).exists()]:
+        raise InputError(f"Its tokenizer_class, {named.name}, needs {' and '.join(missing)}.")
+    elif named is ROBERTA:
+        vocabulary = _read_bpe(folder)
+    elif named is BERT:
+        vocabulary = _read_wordpiece(folder)
+    else:
+        serialized = (folder / SENTENCEPIECE_FILE).read_bytes()
+        vocabulary, settings[ADDITIONAL] = _read_sentencepiece(serialized, named, settings)
+    if vocabulary.kind != named.kind:
+        raise InputError(
+            f"Its tokenizer_class, {named.name}, is for {named.kind}, but {TOKENIZER_FILE} holds "
+            f"{vocabulary.kind}. Name PreTrainedTokenizerFast in {SETTINGS_FILE}."
+        )
+    if named is CAMEMBERT:
+        if isinstance(mask := settings["mask_token"], str):
+            settings["mask_token"] = AddedToken(mask, lstrip=True, special=True)
+        if settings.get(ADDITIONAL) is None:
+            settings[ADDITIONAL] = _CAMEMBERT_UNUSED
+    return _built(named, vocabulary, settings)
+
+
+def _built(named: NamedClass, vocabulary: Vocabulary, settings: Settings) -> Tokenizer:
+    settings = {"added_tokens_decoder": {}, **named.defaults, **settings}
+    for key, default in named.defaults.items():
+        if isinstance(default, bool) and not isinstance(settings[key], bool):
+            raise InputError(f"Its {key} should be true or false.")
+    for role in named.framed_by:
+        if not settings[role]:
+            raise InputError(f"It has no {role}.")
+    backend = named.pipeline(vocabulary, settings)
+    backend.add_tokens(tokens_to_add(settings, []))
+    named.frame(backend, settings)
+    return _described(backend, settings)
+
+
+def _described(backend: tokenizers.Tokenizer, settings: Settings) -> Tokenizer:
+    return Tokenizer(
+        backend,
+        {role: str(settings[role]) for role in ROLES if settings.get(role)},
+        gives_segments="token_type_ids" in settings.get("model_input_names", ()),
+        splits_special=bool(settings.get("split_special_tokens")),
+        is_first_format=settings.get(OUR_ENTRY, {}).get("format_version") == 1,
+    )
+
+
+def _read_bpe(folder: Path) -> Vocabulary:
+    vocabulary, merges = (folder / name for name in BPE_FILES)
+    lines = merges.read_bytes().decode().splitlines()
+    pairs = (line.split(" ") for line in lines if line and not line.startswith("#version"))
+    return Vocabulary("BPE", read_json(vocabulary), tuple((a, b) for a, b in pairs))
+
+
+def _read_wordpiece(folder: Path) -> Vocabulary:
+    lines = (folder / WORDPIECE_FILE).read_bytes().decode().removesuffix("\n").split("\n")
+    # As the tokenizers library reads it, to which four of Python's spaces are none.
+    tokens = (re.sub(r"[^\S\x1c-\x1f]+$", "", line) for line in lines)
+    return Vocabulary("WordPiece", {token: at for at, token in enumerate(tokens)})
+
+
+def _read_sentencepiece(
+    serialized: bytes, named: NamedClass, settings: Settings
+) -> tuple[Vocabulary, list[str]]:
+    """The pieces, numbered as fairseq did for this class, and the model's control pieces."""
+    from sentencepiece import sentencepiece_model_pb2
+
+    model: Any = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
+    if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
+        raise InputError(f"The model_type of {SENTENCEPIECE_FILE} should be unigram.")
+    if [piece.piece for piece in model.pieces[:3]] != [UNK, BOS, EOS]:
+        raise InputError(f"{SENTENCEPIECE_FILE} should begin with {UNK}, {BOS} and {EOS}.")
+    pieces = [(piece.piece, piece.score) for piece in model.pieces]
+    bos, eos, unk, _, pad, _, mask = ((str(settings[role]), 0.0) for role in ROLES)
+    if named is CAMEMBERT:
+        no_bos, no_eos, no_unk = zip(_CAMEMBERT_UNUSED, (0.0, 0.0, -100.0), strict=True)
+        tokens = [no_bos, pad, no_eos, unk, no_unk, *pieces[1:], mask]
+    else:
+        tokens = [bos, pad, eos, unk, *pieces[3:], mask]
+    character_map = model.normalizer_spec.precompiled_charsmap
+    controls = [piece.piece for piece in model.pieces if piece.type == piece.CONTROL]
+    return Vocabulary("Unigram", tokens, character_map=character_map), controls
 
 
 def byte_level_bpe(vocabulary: Mapping[str, int], merges: Sequence[Sequence[str]]) -> Tokenizer:
-    backend = tokenizers.Tokenizer(models.BPE(dict(vocabulary), [(a, b) for a, b in merges]))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    return with_roberta_framing(backend)
+    pairs = tuple((a, b) for a, b in merges)
+    return _built(ROBERTA, Vocabulary("BPE", dict(vocabulary), pairs), _own_controls())
 
 
 def unigram(serialized: bytes) -> Tokenizer:
     """Number a SentencePiece model's pieces as XLM-R does."""
-    from sentencepiece import sentencepiece_model_pb2
-
-    model = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
-    if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
-        raise InputError("Only unigram SentencePiece models are supported.")
-    if [piece.piece for piece in model.pieces[:3]] != [UNK, BOS, EOS]:
-        raise InputError(f"The SentencePiece model should begin with {UNK}, {BOS} and {EOS}.")
-    pieces = [(piece.piece, piece.score) for piece in model.pieces[3:]]
-    vocabulary = [*((token, 0.0) for token in (BOS, PAD, EOS, UNK)), *pieces, (MASK, 0.0)]
-    backend = tokenizers.Tokenizer(models.Unigram(vocabulary, unk_id=3))
-    if character_map := model.normalizer_spec.precompiled_charsmap:
-        backend.normalizer = normalizers.Precompiled(character_map)
-    backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-    )
-    backend.decoder = decoders.Metaspace()
-    return with_roberta_framing(backend)
+    vocabulary, _ = _read_sentencepiece(serialized, XLM_ROBERTA, ROBERTA_CONTROLS)
+    return _built(XLM_ROBERTA, vocabulary, _own_controls())
 
 
-def with_roberta_framing(backend: tokenizers.Tokenizer) -> Tokenizer:
-    """Record in the saved file how other libraries should add `<s>` and `</s>`."""
-    tokenizer = Tokenizer(backend)
-    backend.post_processor = processors.RobertaProcessing(
-        (EOS, tokenizer.eos), (BOS, tokenizer.bos), add_prefix_space=False
-    )
-    return tokenizer
+def cased_wordpiece(tokens: Sequence[str]) -> Tokenizer:
+    vocabulary = Vocabulary("WordPiece", {token: at for at, token in enumerate(tokens)})
+    return _built(BERT, vocabulary, {"do_lower_case": False, "strip_accents": False})
+
+
+def with_roberta_controls(backend: tokenizers.Tokenizer) -> Tokenizer:
+    settings = {"added_tokens_decoder": {}, **ROBERTA.defaults, **_own_controls()}
+    backend.add_tokens(tokens_to_add(settings, []))
+    ROBERTA.frame(backend, settings)
+    return _described(backend, settings)
+
+
+def _own_controls() -> Settings:
+    """The mask takes the space before it, as a word would."""
+    return {"mask_token": AddedToken(MASK, lstrip=True, special=True)}

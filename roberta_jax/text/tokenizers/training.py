@@ -10,13 +10,19 @@ from collections.abc import Iterable, Sequence
 
 import sentencepiece
 import tokenizers
-from tokenizers import decoders, models, pre_tokenizers, trainers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.text.tokenizers.formats import byte_level_bpe, unigram, with_roberta_framing
+from roberta_jax.text.tokenizers.formats import (
+    byte_level_bpe,
+    cased_wordpiece,
+    unigram,
+    with_roberta_controls,
+)
 from roberta_jax.text.tokenizers.framing import MASK, SPECIAL_TOKENS, UNK
-from roberta_jax.text.tokenizers.tokenizer import Tokenizer, pieces
+from roberta_jax.text.tokenizers.pieces import pieces
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +32,7 @@ MIN_CHARACTERS_PER_TOKEN = 10
 PIECE_CHARACTERS = 1000
 # As in RoBERTa, these take the first ids and the mask takes the last.
 _LEADING_TOKENS = [token for token in SPECIAL_TOKENS if token != MASK]
+_WORDPIECE_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
 def train_tokenizer(
@@ -115,7 +122,7 @@ def _train_char_bpe(texts: Sequence[str], vocab_size: int) -> Tokenizer:
     )
     backend.pre_tokenizer = splitter
     backend.decoder = decoders.Metaspace()
-    return with_roberta_framing(backend)
+    return with_roberta_controls(backend)
 
 
 def _train_sentencepiece(texts: Sequence[str], vocab_size: int) -> Tokenizer:
@@ -137,8 +144,27 @@ def _train_sentencepiece(texts: Sequence[str], vocab_size: int) -> Tokenizer:
     return unigram(model.getvalue())
 
 
+def _train_wordpiece(texts: Sequence[str], vocab_size: int) -> Tokenizer:
+    backend = tokenizers.Tokenizer(models.WordPiece())
+    backend.normalizer = normalizers.BertNormalizer(lowercase=False, strip_accents=False)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+
+    def train(size: int, first: list[str]) -> list[str]:
+        trainer = trainers.WordPieceTrainer(
+            vocab_size=size, special_tokens=first, show_progress=False
+        )
+        backend.train_from_iterator(texts, trainer)
+        return sorted(vocabulary := backend.get_vocab(False), key=vocabulary.__getitem__)
+
+    # The trainer numbers `##` characters in a random order, and breaks ties by those numbers.
+    # Given first, they have the same ones every time.
+    alphabet = sorted(train(0, []), key=lambda token: (len(token), token))
+    return cased_wordpiece(train(vocab_size, _WORDPIECE_TOKENS + alphabet))
+
+
 _TRAINERS = {
     "byte-bpe": _train_byte_bpe,
     "char-bpe": _train_char_bpe,
     "sentencepiece": _train_sentencepiece,
+    "wordpiece": _train_wordpiece,
 }
