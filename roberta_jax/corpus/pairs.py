@@ -1,4 +1,4 @@
-"""Rows for next-sentence prediction: `<s> A </s></s> B </s>`, where B follows A half the time.
+"""Rows for next-sentence prediction: A and B, framed as a pair, where B follows A half the time.
 
 The index has a record for each row's A and one for its B. B runs on until its document or the row
 ends, whichever document it is from, so that a row's length says nothing about its label.
@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roberta_jax.text.shuffling import random_below
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # `before` and `after` count the other rows of the same document.
 SEGMENT = np.dtype([(name, "<u4") for name in ("shard", "start", "length", "before", "after")])
-SEPARATORS = 2
+# The index leaves room for so many tokens between A and B, whatever the tokenizer.
+MOST_SEPARATORS = 2
 # Masking draws with the numbers below this from the same keys.
 _LABEL = 4
 
@@ -55,7 +57,7 @@ def _pairs(
 
 
 def draw_pairs(
-    fetch: Fetch, rows: int, numbers: Numbers, keys: NDArray, shifts: Numbers, separator: int
+    fetch: Fetch, rows: int, numbers: Numbers, keys: NDArray, shifts: Numbers, tokenizer: Tokenizer
 ) -> dict[str, NDArray]:
     """Neighbouring rows with equal `shifts` get neighbouring partners, which are read together."""
     first, own = fetch(2 * numbers)
@@ -64,18 +66,30 @@ def draw_pairs(
     is_random = (random_below(2, keys, _LABEL) == 1) & (others > 0)
     partners = (numbers + after + 1 + (shifts + numbers) % np.maximum(others, 1)) % rows
     second, theirs = fetch(2 * np.where(is_random, partners, numbers) + 1)
-    room = first.shape[1]
-    past_first = np.arange(room + SEPARATORS) - lengths[:, None]
-    moved = np.take_along_axis(second, np.clip(past_first - SEPARATORS, 0, room - 1), axis=1)
+    second_lengths = theirs["length"].astype(np.int64)
+    if tokenizer.second_segment:  # To such a model, a separator is where a segment ends.
+        first, lengths = _without(tokenizer.eos, first, lengths)
+        second, second_lengths = _without(tokenizer.eos, second, second_lengths)
+    room, between = first.shape[1], np.array(tokenizer.between)
+    width = room + MOST_SEPARATORS
+    past_first = np.arange(width) - lengths[:, None]
+    moved = np.take_along_axis(second, np.clip(past_first - len(between), 0, room - 1), axis=1)
     texts = np.select(
-        [past_first < 0, past_first < SEPARATORS],
-        [np.pad(first, ((0, 0), (0, SEPARATORS))), np.int32(separator)],
+        [past_first < 0, past_first < len(between)],
+        [np.pad(first, ((0, 0), (0, MOST_SEPARATORS))), between.take(past_first, mode="clip")],
         moved,
     )
+    # Unless the tokenizer says otherwise, the separator after A is in A's segment, as in BERT.
+    around_first = len(tokenizer.framing.opening) + (tokenizer.framing.in_first_segment or 1)
     return {
         "texts": texts.astype(np.int32),
-        "lengths": np.minimum(lengths + theirs["length"], room) + SEPARATORS,
-        # As in BERT, the first segment includes <s> and the separator that closes A.
-        "second_starts": (lengths + 2).astype(np.int32),
+        "lengths": np.minimum(lengths + len(between) + second_lengths, width),
+        "second_starts": (lengths + around_first).astype(np.int32),
         "is_random": is_random.astype(np.int32),
     }
+
+
+def _without(token: int, texts: NDArray, lengths: Numbers) -> tuple[NDArray, Numbers]:
+    is_kept = (texts != token) & (np.arange(texts.shape[1]) < lengths[:, None])
+    kept_first = np.argsort(~is_kept, axis=1, kind="stable")
+    return np.take_along_axis(texts, kept_first, axis=1), is_kept.sum(axis=1)

@@ -42,7 +42,7 @@ def scored_rows(
         for first in range(0, source.rows, rows_at_once):
             numbers = np.arange(first, min(first + rows_at_once, source.rows))
             keys = random_bits(at, numbers)
-            unmasked = unmasked_rows(source, numbers, keys, keys, masker.tokenizer.eos)
+            unmasked = unmasked_rows(source, numbers, keys, keys, masker.tokenizer)
             masked = masker.mask_rows(unmasked)
             for start in range(0, len(numbers), rows_per_batch):
                 yield {name: rows[start : start + rows_per_batch] for name, rows in masked.items()}

@@ -57,11 +57,11 @@ class Stream:
         picks = self.order.pick(positions)
         variant = picks.epoch % STATIC_MASKS if self.static_masks else picks.epoch
         keys = random_bits(self.seed, picks.corpus, picks.row, variant)
-        passes, separator = random_bits(self.seed, variant), self.masker.tokenizer.eos
+        passes, tokenizer = random_bits(self.seed, variant), self.masker.tokenizer
         fields: Fields = {}
         for number, reader in enumerate(self.readers):
             here = picks.corpus == number
-            rows = unmasked_rows(reader, picks.row[here], keys[here], passes[here], separator)
+            rows = unmasked_rows(reader, picks.row[here], keys[here], passes[here], tokenizer)
             for name, part in rows.items():
                 if name not in fields:
                     fields[name] = np.empty((len(positions), *part.shape[1:]), part.dtype)

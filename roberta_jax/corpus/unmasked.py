@@ -10,6 +10,7 @@ from roberta_jax.corpus.order import BLOCK_ROWS, Numbers
 from roberta_jax.corpus.pairs import draw_pairs
 from roberta_jax.corpus.rows import RowFormat
 from roberta_jax.text.shuffling import random_below
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 
 class IndexedRows(Protocol):
@@ -23,12 +24,12 @@ class IndexedRows(Protocol):
 
 
 def unmasked_rows(
-    source: IndexedRows, numbers: Numbers, keys: NDArray, variants: NDArray, separator: int
+    source: IndexedRows, numbers: Numbers, keys: NDArray, variants: NDArray, tokenizer: Tokenizer
 ) -> Fields:
     """`keys` decide each row's mask and label. `variants` tell one pass from another."""
     if source.row_format.has_pairs:
         shifts = random_below(2**48, variants, numbers // BLOCK_ROWS)
-        fields = draw_pairs(source.fetch, source.rows, numbers, keys, shifts, separator)
+        fields = draw_pairs(source.fetch, source.rows, numbers, keys, shifts, tokenizer)
     else:
         texts, records = source.fetch(numbers)
         fields = {"texts": texts.astype(np.int32), "lengths": records["length"].astype(np.int64)}

@@ -12,11 +12,11 @@ from roberta_jax.corpus.sources import RawText
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, as_path
+from roberta_jax.tasks.mlm.fill_mask import Prompt
 from roberta_jax.tasks.reading import InputReader
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.readers.records import Record
-from roberta_jax.text.tokenizers.framing import MASK
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # Beyond this, "words" are whole clauses of a script that has no spaces.
@@ -26,7 +26,7 @@ Source = RawText | PreparedCorpus
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Corpora(InputReader[str]):
+class Corpora(InputReader[Prompt]):
     text_columns: tuple[str, ...] = ("text",)
     documents: str = "blank-line"
     join_lines: bool = False
@@ -70,10 +70,8 @@ class Corpora(InputReader[str]):
     def with_standard_names(self, keys: Collection[str]) -> Self:
         return dataclasses.replace(self, aliases=("text",) if "text_columns" in keys else ())
 
-    def parse_input(self, record: Record) -> str:
-        if MASK not in (text := record.text(self.input_columns.required[0])):
-            raise record.error(f"there is no {MASK} to fill.")
-        return text
+    def parse_input(self, record: Record) -> Prompt:
+        return Prompt(record.text(self.input_columns.required[0]), record)
 
 
 def check_apart_from_run(sources: Sequence[Source], workdir: Path) -> None:

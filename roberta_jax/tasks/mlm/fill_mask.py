@@ -1,8 +1,8 @@
-"""Predict the tokens behind `<mask>`."""
+"""Predict the tokens behind a model's mask token."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -10,10 +10,15 @@ from roberta_jax.batching.encoded import Encoded, Fields, Outputs
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.heads.head import Prediction
-from roberta_jax.text.tokenizers.framing import MASK
+from roberta_jax.text.readers.records import Record
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 CANDIDATES = 5
+
+
+class Prompt(NamedTuple):
+    text: str
+    source: Record  # To say where a text lacks the mask token, which only the tokenizer knows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +29,13 @@ class FillMask:
     fields = Fields(by_slot={"mask_offset": 0})
     prediction_fields = ("masks", "filled")
 
-    def encode(self, examples: Sequence[str], tokenizer: Tokenizer) -> list[list[Encoded]]:
+    def encode(self, examples: Sequence[Prompt], tokenizer: Tokenizer) -> list[list[Encoded]]:
+        for text, source in examples:
+            if tokenizer.mask_token not in text:
+                raise source.error(f"there is no {tokenizer.mask_token} to fill.")
         return [
             [self._around(ids, at) for at, token in enumerate(ids) if token == tokenizer.mask]
-            for ids in map(tokenizer.encode_with_masks, examples)
+            for ids in (tokenizer.encode_with_masks(example.text) for example in examples)
         ]
 
     def _around(self, ids: list[int], mask_at: int) -> Encoded:
@@ -45,7 +53,9 @@ class FillMask:
         probabilities = jax.nn.softmax(logits)[..., : self.tokenizer.vocab_size]
         return Outputs(by_slot=tuple(jax.lax.top_k(probabilities, CANDIDATES)))
 
-    def decode(self, example: str, sequences: list[Encoded], outputs: list[Outputs]) -> Prediction:
+    def decode(
+        self, example: Prompt, sequences: list[Encoded], outputs: list[Outputs]
+    ) -> Prediction:
         masks = [
             [
                 {"id": token, "token": self.tokenizer.decode([token]), "score": score}
@@ -53,13 +63,17 @@ class FillMask:
             ]
             for output in outputs
         ]
-        return {"masks": masks, "filled": self._filled(example, [best for best, *_ in masks])}
+        return {"masks": masks, "filled": self._filled(example.text, [best for best, *_ in masks])}
 
     def _filled(self, text: str, answers: Sequence[Mapping[str, Any]]) -> str:
-        """The user's own text, which decoding might normalise. A token decides on its space."""
-        *befores, last = text.split(MASK)
-        parts = [
-            before.rstrip() + " " * int(self.tokenizer.word_starts[x["id"]]) + x["token"].strip()
-            for before, x in zip(befores, answers, strict=True)
-        ]
+        """The user's own text, which decoding might normalise."""
+        *befores, last = text.split(self.tokenizer.mask_token)
+        parts = (self._joined(*pair) for pair in zip(befores, answers, strict=True))
         return "".join([*parts, last]).strip()
+
+    def _joined(self, before: str, answer: Mapping[str, Any]) -> str:
+        """A token decides on the space before it, as far as it can tell."""
+        starts_word, token = self.tokenizer.word_starts[answer["id"]], answer["token"].strip()
+        if (prefix := self.tokenizer.continuation_prefix) is None:
+            return before.rstrip() + " " * int(starts_word) + token
+        return before + token if starts_word else before.rstrip() + token.removeprefix(prefix)
