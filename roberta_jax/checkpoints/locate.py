@@ -2,29 +2,33 @@
 with or without `@REVISION`."""
 
 import contextlib
+import dataclasses
 import functools
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_PATTERN, read_huggingface
+from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, read_huggingface
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folder
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads import OwnHead, stored_head
-from roberta_jax.storage import Path, PathLike, as_name, as_path
-from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES, read_tokenizer
+from roberta_jax.storage import Path, PathLike, as_name, as_path, read_json, refusing_damage
+from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
 from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+
+logger = logging.getLogger(__name__)
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
     name, step = _split_step(as_name(source))
-    folder = _folder(name, [CONFIG_FILE, WEIGHTS_PATTERN, *TOKENIZER_FILES])
+    folder = _folder(name, with_weights=True)
     if is_run_folder(folder):
         return _open_run(RunFolder(folder), str(source), step, own_head)
     if step is not None or not (folder / CONFIG_FILE).exists():
@@ -36,7 +40,7 @@ def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
 
 
 def open_tokenizer(source: PathLike) -> Tokenizer:
-    folder = _folder(_split_step(as_name(source))[0], TOKENIZER_FILES)
+    folder = _folder(_split_step(as_name(source))[0], with_weights=False)
     return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else folder)
 
 
@@ -57,26 +61,101 @@ def _exists(name: str) -> bool:
         return as_path(name).exists()
 
 
-def _folder(name: str, hub_files: Sequence[str]) -> Path:
+def _folder(name: str, with_weights: bool) -> Path:
     if _exists(name):
         return as_path(name)
     repository, _, revision = name.partition("@")
     # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.
     if not _HUB_NAME.fullmatch(repository) or os.path.isdir(repository.partition("/")[0]):
         raise InputError(f"{name} does not exist.")
-    import huggingface_hub
-
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=list(hub_files)
-            )
-        )
+        return _fetch(_Snapshot(repository, revision or None), with_weights)
     except Exception as error:  # The hub client passes on its HTTP library's errors.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} is not a folder, and fetching it from the Hugging Face hub failed: {cause}"
         ) from None
+
+
+def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
+    """Ask for files by name: a mirror may have no listing, and a cache only some of the files."""
+    snapshot.fetch_any([CONFIG_FILE], is_needed=with_weights)
+    if not snapshot.fetch(TOKENIZER_FILE):
+        snapshot.fetch_any(VOCABULARY_FILES, is_needed=True)
+    snapshot.fetch_any(SETTINGS_FILES)
+    if unknown := [file for file in SETTINGS_FILES if file in snapshot.unreachable]:
+        logger.warning(
+            f"The hub cannot be asked whether {snapshot.repository} has {' or '.join(unknown)}. "
+            "If it has, its tokenizer may give other ids than it should."
+        )
+    if with_weights and not snapshot.fetch(WEIGHTS_FILE):
+        if index := snapshot.fetch(f"{WEIGHTS_FILE}.index.json"):
+            with refusing_damage(index):
+                parts = sorted(set(read_json(index)["weight_map"].values()))
+            for part in parts:
+                if not snapshot.fetch_any([part], is_needed=True):
+                    raise InputError(f"It lacks {part}, which {index.name} names.")
+        else:
+            snapshot.fetch_any([WEIGHTS_FILE], is_needed=True)
+    if snapshot.folder is None:
+        raise InputError(f"It has neither {CONFIG_FILE} nor a tokenizer.")
+    return snapshot.folder
+
+
+@dataclasses.dataclass
+class _Snapshot:
+    """The files of one commit of a hub repository, in the hub client's cache."""
+
+    repository: str
+    revision: str | None
+    folder: Path | None = None  # Named after the commit.
+    # Files that are not in the cache, and of which the hub could not say whether they exist.
+    unreachable: dict[str, Exception] = dataclasses.field(default_factory=dict)
+
+    def fetch_any(self, files: Sequence[str], is_needed: bool = False) -> bool:
+        """Fetch all that exist. If one `is_needed`, fail where only the hub could have it."""
+        found = [file for file in files if self.fetch(file)]
+        if is_needed and not found and (unknown := [x for x in files if x in self.unreachable]):
+            cause = next(iter(self.unreachable.values()))
+            raise InputError(f"The cache has no {' or '.join(unknown)}. {cause}")
+        return bool(found)
+
+    def fetch(self, file: str) -> Path | None:
+        import huggingface_hub
+
+        if self.folder:
+            known = huggingface_hub.try_to_load_from_cache(
+                self.repository, file, revision=self.folder.name
+            )
+            if known is not None:
+                return Path(known) if isinstance(known, str) else None
+        path = self._download(file, self.revision)
+        if path and self.folder and self.folder not in path.parents:  # The branch has moved on.
+            path = self._download(file, self.folder.name)
+        if path and not self.folder:
+            self.folder = path.parent
+        return path
+
+    def _download(self, file: str, revision: str | None) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            # After one failure to connect, each further file would wait through the same retries.
+            only_cache = bool(self.unreachable)
+            return Path(
+                hf_hub_download(
+                    self.repository, file, revision=revision, local_files_only=only_cache
+                )
+            )
+        except errors.LocalEntryNotFoundError as error:
+            answer = getattr(error.__cause__, "response", None)
+            if answer is None:
+                self.unreachable[file] = error
+            elif answer.status_code != 404:  # Which a mirror may send without the hub's code.
+                raise InputError(f"Asking for {file} gave status {answer.status_code}.") from None
+        except errors.EntryNotFoundError:
+            pass
+        return None
 
 
 def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) -> StoredModel:

@@ -6,7 +6,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import huggingface_hub.constants
 import pytest
 
-from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.launch import hub
 from tests.launch.harness import detach, launch_tpu
@@ -94,13 +93,3 @@ def test_a_name_may_be_a_folder_on_a_kept_host(cloud):
     launch_tpu("--keep", command=["pretrain", "--workdir=runs/a"], type="v4-8")
     detach(cloud, "--keep", command=["evaluate", "runs/a@10"], type="v4-8")
     assert cloud.starts() == 2
-
-
-@pytest.mark.parametrize("revision", ["v1.2", "refs/pr/3", "2024", None])
-def test_a_worker_fetches_the_revision(tokenizer, tokenizer_folder, monkeypatch, revision):
-    folders = {("org/open", revision): tokenizer_folder}
-    monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda name, revision, **_: folders[name, revision]
-    )
-    name = f"org/open@{revision}" if revision else "org/open"
-    assert open_tokenizer(name).fingerprint == tokenizer.fingerprint

@@ -1,0 +1,156 @@
+"""Against a mirror on loopback that serves files by name and has no listings."""
+
+import hashlib
+import re
+import shutil
+import threading
+import urllib.parse
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+import transformers
+from huggingface_hub import constants
+
+from roberta_jax import InputError
+from roberta_jax.checkpoints.locate import open_model, open_tokenizer
+from tests import support
+from tests.text.drawn_tokenizers import assert_same_ids, change, texts, write_vocabulary
+
+NAME = "org/model"
+
+
+def commit(folder):
+    return hashlib.sha1(str(folder).encode()).hexdigest()
+
+
+class Mirror(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        hub, content, headers = self.server, b"", {}
+        asked = re.fullmatch(f"/{NAME}/resolve/([^/]+)/(.+)", self.path)
+        revision, file = map(urllib.parse.unquote, asked.groups()) if asked else (None, None)
+        hub.asked.append(file)
+        if file in hub.failing:
+            status = 400
+        elif (folder := hub.revisions.get(revision)) is None:
+            status, headers = 404, {"X-Error-Code": "RevisionNotFound" if asked else "RepoNotFound"}
+        elif (folder / file).exists():
+            status, content = 200, (folder / file).read_bytes()
+            headers = {"X-Repo-Commit": commit(folder), "ETag": hashlib.sha1(content).hexdigest()}
+        else:
+            status = 404
+            if hub.names_errors:
+                headers = {"X-Repo-Commit": commit(folder), "X-Error-Code": "EntryNotFound"}
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(content))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            hub.revisions |= hub.moves_to
+        return content
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path, torch_folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
+        server.revisions, server.asked, server.failing = {"main": torch_folder}, [], []
+        server.names_errors, server.moves_to = True, {}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        # The client would otherwise fetch a list from the real hub for its telemetry.
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def go_offline(monkeypatch):
+    return lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+
+@pytest.mark.parametrize("names_errors", [True, False])
+def test_files_are_fetched_by_name(hub, torch_folder, names_errors, caplog):
+    hub.names_errors = names_errors
+    assert (support.weights(NAME) == support.weights(torch_folder)).all()
+    assert None not in hub.asked and "vocab.json" not in hub.asked
+    assert "cannot be asked" not in caplog.text
+
+
+def test_a_tokenizer_comes_with_its_settings_and_without_weights(hub, tmp_path):
+    hub.revisions["main"] = folder = write_vocabulary(tmp_path / "bert", "bert")
+    change(folder / "tokenizer_config.json", do_lower_case=False)
+    change(folder / "added_tokens.json", Zebra=500)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    assert_same_ids(open_tokenizer(NAME), theirs, texts(50), texts(50, seed=1))
+    assert "model.safetensors" not in hub.asked
+
+
+@pytest.mark.parametrize("revision", ["v1.2", "refs/pr/3", "2024"])
+def test_a_revision_is_pinned(hub, tmp_path, revision):
+    hub.revisions[revision] = write_vocabulary(tmp_path / "bert", "bert")
+    assert open_tokenizer(f"{NAME}@{revision}").mask_token == "[MASK]"
+    assert open_tokenizer(NAME).mask_token == "<mask>"
+
+
+def test_all_files_are_of_one_commit(hub, tokenizer, torch_folder, tmp_path):
+    later = shutil.copytree(torch_folder, tmp_path / "later")
+    change(later / "tokenizer_config.json", add_prefix_space=True)
+    hub.moves_to = {"main": later, commit(torch_folder): torch_folder}
+    assert open_tokenizer(NAME).fingerprint == tokenizer.fingerprint
+
+
+def test_a_partly_filled_cache_is_completed_and_then_serves_offline(hub, go_offline, caplog):
+    huggingface_hub.hf_hub_download(NAME, "config.json")
+    online = support.weights(NAME)
+    go_offline()
+    hub.asked.clear()
+    assert (support.weights(NAME) == online).all()
+    assert not hub.asked and "cannot be asked" not in caplog.text
+
+
+def test_offline_the_cache_need_hold_only_what_is_used(hub, go_offline, tokenizer, caplog):
+    for file in ("config.json", "tokenizer.json"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    go_offline()
+    assert open_tokenizer(NAME).fingerprint == tokenizer.fingerprint
+    assert f"cannot be asked whether {NAME} has tokenizer_config.json" in caplog.text
+    with pytest.raises(InputError, match="cache has no model.safetensors"):
+        open_model(NAME)
+    with pytest.raises(InputError, match="cache has no config.json"):
+        open_model("org/other")
+
+
+def test_sharded_weights_follow_their_index(hub, torch_folder, tmp_path):
+    hub.revisions["main"] = folder = shutil.copytree(torch_folder, tmp_path / "sharded")
+    (folder / "model.safetensors").unlink()
+    model = transformers.AutoModelForMaskedLM.from_pretrained(torch_folder)
+    model.save_pretrained(folder, max_shard_size="60KB")
+    *_, last = parts = sorted(folder.glob("model-*.safetensors"))
+    assert len(parts) > 1
+    hub.names_errors = False
+    last.rename(tmp_path / "aside")
+    with pytest.raises(InputError, match=f"lacks {last.name}"):
+        open_model(NAME)
+    (tmp_path / "aside").rename(last)
+    assert (support.weights(NAME) == support.weights(torch_folder)).all()
+
+
+def test_failures_are_named_and_no_setting_is_dropped_for_one(hub):
+    with pytest.raises(InputError, match="org/absent is not a folder.*404"):
+        open_model("org/absent")
+    with pytest.raises(InputError, match="@v9 is not a folder.*404"):
+        open_model(f"{NAME}@v9")
+    hub.failing = ["tokenizer_config.json"]
+    with pytest.raises(InputError, match="tokenizer_config.json gave status 400"):
+        open_tokenizer(NAME)
