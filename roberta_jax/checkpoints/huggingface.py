@@ -31,8 +31,6 @@ from roberta_jax.text.tokenizers.formats import read_tokenizer
 logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.json"
-# Also matches a large model's parts and their index.
-WEIGHTS_PATTERN = "model*.safetensors*"
 # The entry of config.json that keeps a model's task and data settings.
 OUR_ENTRY = "roberta_jax"
 FORMAT_VERSION = 1

@@ -10,16 +10,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from roberta_jax.checkpoints.huggingface import CONFIG_FILE, WEIGHTS_FILE, read_huggingface
+from roberta_jax.checkpoints.huggingface import CONFIG_FILE, read_huggingface
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folder
 from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads import OwnHead, stored_head
 from roberta_jax.storage import Path, PathLike, as_name, as_path, read_json, refusing_damage
 from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -18,13 +18,13 @@ from roberta_jax.model.families import stored_architecture
 from roberta_jax.model.heads import stored_head
 from roberta_jax.storage import Path, as_path, read_versioned, refusing_damage, write_json
 from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES, read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 RUN_FILE = "run.json"
-_TOKENIZER_FILES = (*TOKENIZER_FILES, "tokenizer_config.json")
 _NO_EFFECT_ON_RESULTS = re.compile(
     r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile)"
 )
@@ -114,7 +114,7 @@ class RunFolder:
         if is_run_folder(self.path):
             record = self.read()  # Which refuses a run.json of the user's.
             return record if has_results or self.checkpoints.steps() else None
-        for name in ("checkpoints", "metrics.jsonl", "metrics", *_TOKENIZER_FILES):
+        for name in ("checkpoints", "metrics.jsonl", "metrics", *TOKENIZER_FILES):
             if self._holds(name):
                 raise InputError(
                     f"{self.path} holds {name} but is not a run. Use another --workdir."

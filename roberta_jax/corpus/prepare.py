@@ -37,7 +37,8 @@ from roberta_jax.progress import progress
 from roberta_jax.storage import Path, locked, read_json, remove_drafts, write_json, write_whole
 from roberta_jax.text.readers.documents import DOCUMENT_END, READING_KEYS
 from roberta_jax.text.tokenizers.formats import read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import SAVED_FILES, TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.saving import SAVED_FILES, TOKENIZER_FILE
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ def with_added_vocabulary(
 
 
 def _read_words(file: str, encoding: str) -> list[str]:
-    words = []
+    words: list[str] = []
     for number, line in enumerate(read_lines(file, encoding), 1):
         if "\t" in line.strip():
             raise InputError(f"{file}, line {number} has a tab; {KEY} takes a word on each line.")

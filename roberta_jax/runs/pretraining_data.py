@@ -19,7 +19,8 @@ from roberta_jax.tasks.mlm import corpora
 from roberta_jax.tasks.mlm.corpora import Source
 from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.text.tokenizers.formats import read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import TOKENIZER_FILE, Tokenizer
+from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 from roberta_jax.text.tokenizers.training import train_tokenizer
 
 

@@ -13,11 +13,12 @@ from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_toget
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head
 from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
+from roberta_jax.text.tokenizers.saving import SAVED_FILES
 
 logger = logging.getLogger(__name__)
 
 CARD_FILE = "README.md"
-_FILES = (WEIGHTS_FILE, "tokenizer_config.json", "tokenizer.json", CONFIG_FILE, CARD_FILE)
+_FILES = (WEIGHTS_FILE, *SAVED_FILES, CONFIG_FILE, CARD_FILE)
 
 
 def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) -> dict[str, Any]:

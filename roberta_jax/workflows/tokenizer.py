@@ -10,7 +10,7 @@ from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.tokenizers import training as tokenizer_training
 from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES
-from roberta_jax.text.tokenizers.tokenizer import SAVED_FILES
+from roberta_jax.text.tokenizers.saving import SAVED_FILES
 
 
 def train_tokenizer(

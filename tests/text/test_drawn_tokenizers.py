@@ -8,7 +8,7 @@ import transformers
 from roberta_jax import InputError
 from roberta_jax.storage import as_path
 from roberta_jax.text.tokenizers.formats import read_tokenizer
-from roberta_jax.text.tokenizers.tokenizer import SAVED_FILES
+from roberta_jax.text.tokenizers.saving import SAVED_FILES
 from tests.text.drawn_tokenizers import assert_same_ids, change, draw_tokenizer, texts
 
 TEXTS = texts(60), texts(60, seed=7)

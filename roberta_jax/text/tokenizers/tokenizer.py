@@ -26,10 +26,8 @@ from roberta_jax.text.tokenizers.framing import (
 )
 from roberta_jax.text.tokenizers.pieces import PIECE_CHARACTERS, pieces
 from roberta_jax.text.tokenizers.pipelines import Definition, added_by_id, essentials, ids_of
-from roberta_jax.text.tokenizers.saving import OUR_ENTRY, SAVED_FILES, TOKENIZER_FILE, write_files
+from roberta_jax.text.tokenizers.saving import OUR_ENTRY, write_files
 from roberta_jax.text.tokenizers.words import add_words
-
-__all__ = ["SAVED_FILES", "TOKENIZER_FILE", "Tokenizer"]
 
 # How byte-level BPE and SentencePiece spell the space before a word.
 _SPACE_MARKS = ("\u0120", "\u2581")
