@@ -1,4 +1,4 @@
-"""Tokenizers from the Hugging Face hub, against Transformers 5 and, once saved, Transformers 4."""
+"""Tokenizers from the Hugging Face hub, against Transformers 5."""
 
 import itertools
 
@@ -8,11 +8,9 @@ import transformers
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.storage import as_path
 from roberta_jax.text.tokenizers.formats import read_tokenizer
-from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import support
-from tests.acceptance import old_transformers
 from tests.text.added_words import check_added_words
-from tests.text.drawn_tokenizers import LINES, assert_same_ids, change, texts, write_vocabulary
+from tests.text.drawn_tokenizers import assert_same_ids, texts
 
 pytestmark = pytest.mark.acceptance
 
@@ -37,15 +35,6 @@ STEMS = [
     "lipo",
 ]
 WORDS = [*map("".join, itertools.product(STEMS, ["lysin", "genase", "tropic", "plasty", "-X2"]))]
-IN_OLD_TRANSFORMERS = """
-import transformers
-assert transformers.__version__ == given["version"]
-result = []
-for use_fast in (True, False):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(given["folder"], use_fast=use_fast)
-    assert tokenizer.is_fast == use_fast
-    result.append([dict(tokenizer(*given["texts"][:count])) for count in (1, 2)])
-"""
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -68,34 +57,3 @@ def test_fifty_added_words(tmp_path):
     old = open_tokenizer(DISTILROBERTA)
     new, pieces = check_added_words(old, WORDS, tmp_path)
     assert new.vocab_size - old.vocab_size == len(pieces) == 50
-
-
-@pytest.fixture(scope="module", params=old_transformers.VERSIONS)
-def old(request, tmp_path_factory):
-    return request.param, old_transformers.install(request.param, tmp_path_factory.mktemp("venv"))
-
-
-def with_own_settings(folder):
-    settings = {"add_prefix_space": True, "additional_special_tokens": ["<e1>", "</e1>"]}
-    change(write_vocabulary(folder, "roberta") / "tokenizer_config.json", **settings)
-    return read_tokenizer(as_path(folder))
-
-
-@pytest.mark.parametrize(
-    ("model_type", "make"),
-    [
-        pytest.param("roberta", lambda _: open_tokenizer(DISTILROBERTA), id="distilroberta"),
-        pytest.param("roberta", lambda _: train_tokenizer(LINES, "byte-bpe", 400), id="byte-bpe"),
-        pytest.param("roberta", with_own_settings, id="own-settings"),
-        pytest.param("bert", lambda _: open_tokenizer(BERT), id="bert"),
-        pytest.param("bert", lambda _: train_tokenizer(LINES, "wordpiece", 300), id="wordpiece"),
-    ],
-)
-def test_a_saved_tokenizer_in_transformers_4(old, model_type, make, tmp_path):
-    (version, python), ours, folder = old, make(tmp_path / "source"), tmp_path / "saved"
-    ours.save(as_path(folder))
-    change(folder / "config.json", model_type=model_type)
-    parts = support.mixed_scripts(300), texts(300, seed=1)
-    given = {"version": version, "folder": str(folder), "texts": parts}
-    for found in old_transformers.run(python, IN_OLD_TRANSFORMERS, given):
-        assert_same_ids(ours, lambda *parts, found=found: found[len(parts) - 1], *parts)

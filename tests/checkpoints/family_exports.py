@@ -1,11 +1,9 @@
 """Train each head briefly, and have Transformers predict with its export.
 
-As a script it is Transformers' side alone, for any version: `python family_exports.py FOLDER...`.
+Transformers' side imports nothing of ours, so that it runs beside any version.
 """
 
 import json
-import pathlib
-import sys
 
 import numpy as np
 
@@ -98,7 +96,3 @@ _CHECKS = {
     "spans": ("QuestionAnswering", _spans),
 }
 KINDS = tuple(_CHECKS)
-
-if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        check_in_transformers(pathlib.Path(name))

@@ -135,4 +135,4 @@ class MaskedLM(Head):
     def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
         if not self.next_sentence:
             return None
-        return "The export has neither the second segment nor the next-sentence classifier."
+        return "The export has no next-sentence classifier, and a RoBERTa's no second segment."
