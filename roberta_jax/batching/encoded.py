@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
+
+from roberta_jax.errors import InputError
 
 # Examples are encoded, sorted and packed this many at a time, which bounds memory.
 CHUNK_EXAMPLES = 1024
@@ -24,6 +27,16 @@ class Encoded:
     by_token: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     # How many of the text's tokens were left out.
     cut: int = 0
+
+    def check(self, fields: "Fields", max_length: int) -> None:
+        if len(self.ids) > max_length:
+            raise InputError(f"`encode` gave {len(self.ids)} ids; max_length is {max_length}.")
+        for targets, zeros in ((self.by_slot, fields.by_slot), (self.by_token, fields.by_token)):
+            for name, value in targets.items():
+                if name not in zeros:
+                    raise InputError(f"`encode` gave {name}, which is not among the `fields`.")
+                if np.asarray(value).dtype.kind == "f" != np.asarray(zeros[name]).dtype.kind:
+                    raise InputError(f"{name} has real numbers, so its zero in `fields` is 0.0.")
 
 
 class Fields(NamedTuple):

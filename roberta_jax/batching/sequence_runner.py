@@ -20,6 +20,8 @@ class SequenceRunner:
         self._capacity, self._max_rows, self._pack = capacity, max_rows, pack
 
     def __call__(self, parameters: Parameters, sequences: Sequence[Encoded]) -> list[Outputs]:
+        for sequence in sequences:
+            sequence.check(self._fields, self._capacity.max_length)
         results = [Outputs()] * len(sequences)
         batches = prediction_batches(
             sequences, self._fields, self._capacity, self._max_rows, self._pack

@@ -69,7 +69,7 @@ class StoredModel:
         if (own := self.config.get("task_class")) and not is_named:
             raise InputError(
                 f"{self.name} was trained with the task class {own}. Name the config file that "
-                "has it with --task FILE.py."
+                "has it, and its head's class by the same name, with --task FILE.py."
             )
 
     @property

@@ -1,5 +1,7 @@
 """Our parameter tree against Transformers' tensors, in both directions."""
 
+from typing import Any
+
 import numpy as np
 from flax import traverse_util
 
@@ -23,12 +25,12 @@ class TensorNames:
 
     def of_head(self, shapes: Parameters) -> list[str]:
         """The tensors without which a stored model's head is of no use."""
-        paths = traverse_util.flatten_dict(shapes, sep="/")
+        paths = _by_path(shapes)
         return [self._name(path) for path in paths if path.rpartition("/")[0] in self._of_head]
 
     def to_tensors(self, parameters: Parameters) -> Tensors:
         tensors = {}
-        for path, array in traverse_util.flatten_dict(parameters, sep="/").items():
+        for path, array in _by_path(parameters).items():
             name = self._name(path)
             array = np.asarray(array).mT if path.endswith("kernel") else np.asarray(array)
             for layer, tensor in enumerate(array if _LAYER in name else [array]):
@@ -38,7 +40,8 @@ class TensorNames:
     def from_tensors(self, tensors: Tensors, shapes: Parameters, source: str) -> Parameters:
         """Every array in `shapes` must be there: a missing one would silently stay random."""
         parameters = {}
-        for path, expected in traverse_util.flatten_dict(shapes, sep="/").items():
+        for keys, expected in traverse_util.flatten_dict(shapes).items():
+            path = _path(keys)
             is_stacked = _LAYER in self._name(path)
             layers, *shape = expected.shape if is_stacked else (1, *expected.shape)
             arrays = []
@@ -51,8 +54,8 @@ class TensorNames:
                         f"{source}: {name} has shape {tensor.shape}, which does not agree with "
                         "config.json."
                     )
-            parameters[path] = np.stack(arrays) if is_stacked else np.ascontiguousarray(arrays[0])
-        return traverse_util.unflatten_dict(parameters, sep="/")
+            parameters[keys] = np.stack(arrays) if is_stacked else np.ascontiguousarray(arrays[0])
+        return traverse_util.unflatten_dict(parameters)
 
     def _name(self, path: str) -> str:
         """A module's `bias` keeps its name, and its other array is the `weight`."""
@@ -62,3 +65,12 @@ class TensorNames:
         if module not in self._modules:
             raise InputError(f"The head's `tensor_names` has no name for {module or path}.")
         return f"{self._modules[module]}.{'bias' if leaf == 'bias' else 'weight'}"
+
+
+def _by_path(tree: Parameters) -> dict[str, Any]:
+    return {_path(keys): leaf for keys, leaf in traverse_util.flatten_dict(tree).items()}
+
+
+def _path(keys: tuple[str | int, ...]) -> str:
+    """The modules in a list have numbers for keys."""
+    return "/".join(map(str, keys))

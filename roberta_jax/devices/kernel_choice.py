@@ -16,23 +16,27 @@ from roberta_jax.model.fused_attention import KERNELS
 logger = logging.getLogger(__name__)
 
 
-class Choice(NamedTuple):
+class KernelChoice(NamedTuple):
     kernel: AttentionBackend
     reason: str
 
 
-def choose_kernel(work: Workload, dtype: str, devices: Devices, is_absent: bool = False) -> Choice:
+def choose_kernel(
+    work: Workload, dtype: str, devices: Devices, is_absent: bool = False
+) -> KernelChoice:
     """Every host makes the same choice. Absent devices get the kernel that would be tried first."""
     if not runs_fused_kernels(devices.first):
-        return Choice("reference", f"no fused kernel runs on {devices.first.device_kind}")
+        return KernelChoice("reference", f"no fused kernel runs on {devices.first.device_kind}")
     if dtype != "bfloat16":
-        return Choice("reference", f"no fused kernel is used in {dtype}")
+        return KernelChoice("reference", f"no fused kernel is used in {dtype}")
     obstacles = {name: obstacle(name, work) for name in kernels_for(devices.first.platform)}
     candidates = tuple(name for name, found in obstacles.items() if not found)
     if not candidates:
-        return Choice("reference", "; ".join(f"{name} {why}" for name, why in obstacles.items()))
+        return KernelChoice(
+            "reference", "; ".join(f"{name} {why}" for name, why in obstacles.items())
+        )
     if is_absent:
-        return Choice(candidates[0], "assumed, as the devices are not here")
+        return KernelChoice(candidates[0], "assumed, as the devices are not here")
     return _choose_by_trial(candidates, work, devices)
 
 
@@ -54,7 +58,7 @@ def obstacle(name: AttentionBackend, work: Workload) -> str | None:
 @functools.cache
 def _choose_by_trial(
     candidates: tuple[AttentionBackend, ...], work: Workload, devices: Devices
-) -> Choice:
+) -> KernelChoice:
     # Said first, because a compiler that hangs or aborts says nothing of the way out.
     logger.info(
         f"Trying {' and '.join(candidates)} attention; model.fused_attention=false skips that."
@@ -74,4 +78,4 @@ def _choose_by_trial(
             # On a pod, some host's timing is always disturbed.
             speedups[name] = statistics.median(trial.speedup or 0 for trial in trials)
             findings.append(f"{name} matches the reference at {speedups[name]:.2f}x its speed")
-    return Choice(max(speedups, key=speedups.__getitem__), "; ".join(findings))
+    return KernelChoice(max(speedups, key=speedups.__getitem__), "; ".join(findings))

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.cluster import on_every_host
+from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, open_models
 from roberta_jax.inference.settings import inference_settings
 from roberta_jax.model.blueprint import Parameters
@@ -55,6 +56,9 @@ class Predictor:
             same_tokens = other.model.tokenizer.fingerprint == model.tokenizer.fingerprint
             names = f"{other.model.name} and {model.name}"
             task.head.check_ensemble(other.task.head, same_tokens, names)
+            for key in set(settings.own_keys).difference(settings.given):
+                if other.model.config.get(key) != model.config.get(key):
+                    raise InputError(f"{names} differ in {key}. Give the value to use for both.")
         return task
 
     @functools.cached_property

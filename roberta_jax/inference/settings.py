@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.errors import InputError
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import task_defaults
 from roberta_jax.runs.model_defaults import default_length
@@ -25,6 +26,8 @@ def inference_settings(
 ) -> Settings:
     """The task's defaults, then the data settings the model was trained with, then `overrides`."""
     model.check_own_task_is_named(is_named=named is not None)
+    if named:
+        _check_same_task(model, named)
     head = model.head or MaskedLM()
     task = named or task_defaults(model.config.get("task") or head.default_task)
     # A config file's mesh and precision are those of its training.
@@ -53,4 +56,16 @@ def with_inference_overrides(settings: Settings, overrides: Overrides) -> Settin
 
 
 def _data_keys(settings: Settings) -> list[str]:
-    return [key for key in settings.values if key.startswith("data.") and key not in _TRAINING_ONLY]
+    unused = set(_TRAINING_ONLY).difference(settings.own_keys)
+    return [key for key in settings.values if key.startswith("data.") and key not in unused]
+
+
+def _check_same_task(model: StoredModel, named: Settings) -> None:
+    """Another task would not get the keys that the model was trained with."""
+    trained = model.config.get("task"), model.config.get("task_class")
+    given = named.task, named.values.get("task_class")
+    if all(trained + given) and trained != given:
+        raise InputError(
+            f"{model.name} was trained as {trained[0]} with {trained[1]}, but --task has "
+            f"{given[0]} with {given[1]}."
+        )

@@ -8,6 +8,8 @@ import jax
 from flax import nnx
 from jaxtyping import PRNGKeyArray
 
+from roberta_jax.errors import InputError
+
 # A model's arrays as nested dictionaries: what is trained, sharded and stored.
 Parameters = dict[str, Any]
 
@@ -23,6 +25,10 @@ class Blueprint:
     @classmethod
     def of(cls, build: Callable[[nnx.Rngs], nnx.Module]) -> "Blueprint":
         graph, state = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))))
+        if nnx.filter_state(state, nnx.Not(nnx.Param)):
+            raise InputError(
+                "A head can hold only parameters. For dropout, use `roberta_jax.extend.dropout`."
+            )
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), nnx.to_pure_dict(state)
         )

@@ -123,12 +123,18 @@ def _base_of_own_task(written: Settings) -> Settings:
     else:
         base = _as_settings(finetuning_config(name))
     own = [key for key in written.types if key.startswith("data.") and key not in base]
+    for key in own:
+        if written.types[key] not in (str, bool, int, float, tuple):
+            raise InputError(f"{key} should be text, true or false, a number, or a tuple of texts.")
     values = {**base.values, **{key: written[key] for key in own}}
+    # A run stores this, so a class with other keys counts as another class.
+    signature = f"{task_class.__name__}({', '.join(sorted(own))})" if own else task_class.__name__
     return Settings(
-        values | {"task_class": task_class.__name__},
+        values | {"task_class": signature},
         {**base.types, **{key: written.types[key] for key in own}},
         defaults=values,
         task_class=task_class,
+        own_keys=tuple(own),
     )
 
 

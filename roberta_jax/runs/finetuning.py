@@ -111,7 +111,7 @@ def make_training_set(
     augmentation = augmentation_for(settings)
     return TrainingSet(
         task.training_units(examples, tokenizer, augmentation.is_on),
-        functools.partial(task.encode, tokenizer=tokenizer),
+        functools.partial(task.checked_encoding, tokenizer=tokenizer),
         task.augmented,
         augmentation,
         settings.train.batch_size,
@@ -141,6 +141,6 @@ def _identity(settings: Settings) -> dict[str, Any]:
     return {"task": task} | {
         key: value
         for key, value in settings.values.items()
-        if key in ("seed", "train.batch_size")
+        if key in ("seed", "train.batch_size", *settings.own_keys)
         or (key.startswith(("data.", "augment.")) and key not in _FREE_KEYS)
     }

@@ -43,7 +43,9 @@ class Runtime:
     def prediction_runner(
         self, task: PredictionTask, tokenizer: Tokenizer, pack: bool, rows: int = PREDICTION_ROWS
     ) -> PredictionRunner:
-        forward = Forward(self.scoring_model, self.devices, task.outputs)
+        forward = Forward(
+            self.scoring_model, self.devices, lambda model, batch: task.outputs(model, batch, None)
+        )
         sequences = SequenceRunner(forward, task.fields, self.capacity, rows, pack)
         return PredictionRunner(task, tokenizer, sequences)
 

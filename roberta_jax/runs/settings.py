@@ -59,6 +59,7 @@ class Settings:
     defaults: Mapping[str, Any]  # The preset's values.
     given: tuple[str, ...] = ()  # The keys that the user set, in a file or as overrides.
     task_class: type | None = None  # The user's own.
+    own_keys: tuple[str, ...] = ()  # Those that it brings. No preset's rules apply to them.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", MappingProxyType(dict(sorted(self.values.items()))))

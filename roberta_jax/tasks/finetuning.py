@@ -11,6 +11,7 @@ from roberta_jax.batching.layouts import Layouts
 from roberta_jax.batching.training_set import TrainingSet
 from roberta_jax.corpus.prefetcher import Prefetcher
 from roberta_jax.devices.sharding import Batch, Devices
+from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.tasks.prediction import PredictionRunner
@@ -48,4 +49,9 @@ class Finetuning:
         return {name: array[:, rows] for name, array in batch.items()}
 
     def evaluate(self, parameters: Parameters) -> Evaluation:
-        return score_examples(self.objective, self.runner, parameters, self.dev)
+        evaluation = score_examples(self.objective, self.runner, parameters, self.dev)
+        scores, metric = evaluation.scores, self.objective.metric
+        if metric not in scores:
+            raise InputError(f"The metric {metric} is not among the scores: {', '.join(scores)}.")
+        # Only real numbers are shown and compared as scores; whole ones are counts.
+        return Evaluation(scores | {metric: float(scores[metric])}, evaluation.predictions)

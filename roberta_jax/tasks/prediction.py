@@ -18,7 +18,16 @@ from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 def public(prediction: Prediction) -> Prediction:
     """A field whose name begins with an underscore is only for scoring."""
-    return {name: value for name, value in prediction.items() if not name.startswith("_")}
+    return {name: plain(value) for name, value in prediction.items() if not name.startswith("_")}
+
+
+def plain(value: Any) -> Any:
+    """With Python's numbers and lists in place of NumPy's, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(plain, value)]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class PredictionTask(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.tasks.prediction import PredictionRunner
+from roberta_jax.tasks.prediction import PredictionRunner, plain
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.training.protocols import Evaluation
 
@@ -18,7 +18,7 @@ def score_examples(
         task.for_scoring(example, prediction)
         for prediction, example in zip(runner(parameters, examples, counts), examples, strict=True)
     ]
-    scores = task.score(examples, predictions) if task.reader.is_labelled(examples) else {}
+    scores = plain(task.score(examples, predictions)) if task.reader.is_labelled(examples) else {}
     if scores and (shortcoming := task.shortcoming(examples, predictions)):
         scores["warning"] = shortcoming
     scores = {"examples": counts["examples"], **scores, "truncated": counts["truncated"]}

@@ -111,6 +111,15 @@ class Supervised(Task, Generic[Example]):
 
     # What follows from the above.
 
+    def checked_encoding(
+        self, examples: Sequence[Example], tokenizer: Tokenizer
+    ) -> list[list[Encoded]]:
+        encoded, fields = self.encode(examples, tokenizer), self.fields
+        for sequences in encoded:
+            for sequence in sequences:
+                sequence.check(fields, self.max_length)
+        return encoded
+
     def with_head(self, head: Head, model_name: str) -> Self:
         if head.kind != self.head.kind:
             raise InputError(

@@ -203,7 +203,8 @@ class Loop:
         # Format version 1 kept no scores but the best checkpoint's, which were the highest.
         earlier = {key.removeprefix("eval_"): x for key, x in (at.best_evaluation or {}).items()}
         highest = at.highest_scores or earlier
-        is_highest = scores[metric] > highest.get(metric, -math.inf)
+        to_beat = highest.get(metric, math.nan)  # Anything beats no score, or an undefined one.
+        is_highest = math.isnan(to_beat) or scores[metric] > to_beat
         leading = scores if is_highest else highest
         at.highest_scores = {name: x for name, x in leading.items() if isinstance(x, float)}
         if is_highest or best.is_as_good(scores, highest):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from roberta_jax.devices.hardware import training_compiler_options
 from roberta_jax.devices.sharding import Batch, Devices
+from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.training.optimizer import Moments, Optimizer
 from roberta_jax.training.protocols import Objective
@@ -93,6 +94,11 @@ class Trainer:
         @jax.value_and_grad
         def share(parameters: Parameters, micro_batch: Batch, key: PRNGKeyArray) -> Array:
             losses = self.objective.losses(self.model.bind(parameters), micro_batch, key)
+            if losses.keys() != weights.keys():
+                raise InputError(
+                    f"The task's losses are {', '.join(losses)}, but its weights are "
+                    f"{', '.join(weights)}. Each loss needs a weight of its name."
+                )
             shares = [
                 losses[term] / jnp.where(total > 0, total, 1) for term, total in weights.items()
             ]

@@ -113,7 +113,10 @@ def test_the_example_has_the_focal_loss_of_the_formula(torch_folder, tmp_path, c
     p = torch.tensor([x["probabilities"][row["label"]] for x, row in zip(found, rows, strict=True)])
     expected = (-((1 - p) ** 3) * p.log()).mean().item()
     assert support.logged(run, "loss") == [pytest.approx(expected, rel=1e-5)]
-    for config, difference in ((str(FOCAL), "data.gamma: 3.0 there"), ("classify", "Focal there")):
+    for config, difference in (
+        (str(FOCAL), "data.gamma: 3.0 there"),
+        ("classify", "Focal(data.gamma) there"),
+    ):
         assert main([*finetune, "--config", config]) == 2
         assert difference in capsys.readouterr().err
 
