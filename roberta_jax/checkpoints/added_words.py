@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 def with_added_words(model: StoredModel, words: Sequence[str]) -> StoredModel:
     """A new token starts as the mean of its word's old pieces."""
     tokenizer, pieces = model.tokenizer.with_words(words)
-    if not pieces:
+    if tokenizer is model.tokenizer:
         logger.info(f"Every word of tokenizer.add is a token of {model.name} already.")
         return model
     logger.info(f"Adding {counted(len(pieces), 'token')} to the vocabulary.")

@@ -76,8 +76,10 @@ class StoredModel:
     def fingerprint(self) -> str:
         """Of the encoder's first numbers in every array; any training here changes them."""
         digest = hashlib.sha256()
-        for array in jax.tree.leaves(self.parameters["encoder"]):
-            digest.update(array.ravel()[:4096].tobytes())
+        for path, array in jax.tree.leaves_with_path(self.parameters["encoder"]):
+            # Format version 1 stored this digest, and read only one segment.
+            rows = array[:1] if path[-1].key == "segments" else array
+            digest.update(rows.ravel()[:4096].tobytes())
         return digest.hexdigest()[:16]
 
     @property

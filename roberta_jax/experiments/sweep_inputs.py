@@ -8,6 +8,7 @@ from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, is_run_fold
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.experiments.results import SWEEP_FILE, with_stored_data
+from roberta_jax.runs.added_vocabulary import words_identity
 from roberta_jax.runs.configured import own_head
 from roberta_jax.runs.dev_set import read_dev
 from roberta_jax.runs.finetuning import supervised_task
@@ -40,7 +41,8 @@ def check_unchanged(runs: Sequence[RunInputs], encoding: str) -> None:
             known[reading] = list(_digests(settings, record, run, encoding))
         model = models(str(run.init), own_head(settings)).items() if run.init else ()
         then = _recorded(run.folder, record)
-        for source, key, now in [*known[reading], *((run.init, *entry) for entry in model)]:
+        words = [(settings[key], key, x) for key, x in words_identity(settings, encoding).items()]
+        for source, key, now in [*known[reading], *words, *((run.init, *x) for x in model)]:
             if then.get(key, now) != now:
                 raise InputError(
                     f"{source} has changed since {run.folder} used it, so the sweep's runs could "

@@ -14,6 +14,7 @@ from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head, task_for
+from roberta_jax.runs.model_defaults import default_length
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.runs.runtime import Runtime, make_runtime
 from roberta_jax.runs.settings import Settings
@@ -87,4 +88,13 @@ class Predictor:
 
     @functools.cached_property
     def _members(self) -> list["Predictor"]:
-        return [Predictor(other, self.settings) for other in self.others]
+        return [Predictor(other, self._settings_for(other)) for other in self.others]
+
+    def _settings_for(self, other: StoredModel) -> Settings:
+        """A model with more or fewer positions than the first reads texts at its own length."""
+        settings, architecture = self.settings, other.architecture
+        is_fixed = "data.max_length" in settings.given or other.required_head.combines_tokens
+        if is_fixed or architecture.max_length == self.model.architecture.max_length:
+            return settings
+        usual = default_length(settings.defaults["data.max_length"], architecture)
+        return settings.derived({"data.max_length": other.config.get("data.max_length", usual)})

@@ -28,6 +28,7 @@ _PASSED_OVER = frozenset(
 # With any of these, the model is not the plain encoder.
 _UNSUPPORTED = (
     "is_decoder",
+    "is_causal",
     "add_cross_attention",
     "pruned_heads",
     "quantization_config",

@@ -1,5 +1,7 @@
 """`tokenizer.add`: a file of words for the vocabulary of `--init`."""
 
+import hashlib
+
 from roberta_jax.checkpoints.added_words import with_added_words
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
@@ -19,6 +21,12 @@ def with_added_vocabulary(
     grown = with_added_words(start, _read_words(file, encoding))
     # Settings reach the model card, so the file loses its folder.
     return grown, settings.derived({KEY: as_path(file).name})
+
+
+def words_identity(settings: Settings, encoding: str) -> dict[str, str]:
+    if not (file := settings[KEY]):
+        return {}
+    return {KEY: hashlib.sha256("\n".join(_read_words(file, encoding)).encode()).hexdigest()[:16]}
 
 
 def _read_words(file: str, encoding: str) -> list[str]:

@@ -9,7 +9,7 @@ from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads import stored_head
-from roberta_jax.runs.added_vocabulary import with_added_vocabulary
+from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
 from roberta_jax.runs.configured import augmentation_for, own_head, task_for
 from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
 from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
@@ -48,6 +48,7 @@ def run_finetuning(
 ) -> dict[str, Any]:
     """Returns the best evaluation."""
     start, init_identity = starting_model(run, init, own_head(settings))
+    init_identity |= words_identity(settings, encoding)
     start, settings = with_added_vocabulary(start, settings, encoding)
     architecture, tokenizer = start.architecture, start.tokenizer
     started = on_leader("opening the workdir", run.started_run)

@@ -23,6 +23,8 @@ def with_model_defaults(settings: Settings, architecture: Architecture) -> Setti
     values = {
         key: x for key, x in architecture.default_settings.items() if key not in settings.given
     }
+    for key in (key for key, x in values.items() if x != settings[key]):
+        logger.info(f"{key} is {values[key]:g}, as {architecture.title} was pretrained.")
     asked, preset_length = settings.data.max_length, settings.defaults["data.max_length"]
     length = default_length(preset_length, architecture)
     is_open = length < asked or "data.max_length" not in settings.given

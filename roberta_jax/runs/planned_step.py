@@ -15,9 +15,11 @@ from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.devices.hardware import is_out_of_memory
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.axes import BATCH
+from roberta_jax.runs.added_vocabulary import with_added_vocabulary
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
+from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.pretraining import new_architecture
 from roberta_jax.runs.recipe import rate_for
 from roberta_jax.runs.runtime import make_runtime
@@ -36,7 +38,9 @@ _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 def planned_architecture(settings: Settings, init: PathLike | None) -> Architecture:
     if init:
-        return open_model(init).architecture
+        return with_added_vocabulary(open_model(init), settings, "utf-8")[0].architecture
+    if settings["tokenizer.add"]:
+        refuse_keys(["tokenizer.add"], "a run without --init")
     sized = settings if settings.values.get("model.layers") else resolve_settings("pretrain:base")
     return new_architecture(sized, sized["tokenizer.vocab_size"])
 

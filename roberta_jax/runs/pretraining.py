@@ -9,7 +9,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.families.bert import Bert
 from roberta_jax.model.families.roberta import Roberta
-from roberta_jax.runs.added_vocabulary import with_added_vocabulary
+from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
 from roberta_jax.runs.overrides import refuse_keys
@@ -47,6 +47,7 @@ def run_pretraining(
 ) -> dict[str, Any]:
     """Returns the last evaluation."""
     start, init_identity = starting_model(run, init) if init else (None, {"init": None})
+    words = words_identity(settings, encoding)
     if start:
         start, settings = with_added_vocabulary(start, settings, encoding)
     elif settings["tokenizer.add"]:
@@ -54,7 +55,7 @@ def run_pretraining(
     task = masked_lm_task(settings)
     sources = task.reader.open(data, encoding)
     settings = with_prepared_reading(settings, sources)
-    if given := given_tokenizer(tokenizer_name, start, sources):
+    if given := given_tokenizer(run, tokenizer_name, start, sources):
         idle = [key for key in settings.given if key in TOKENIZER_KEYS]
         refuse_keys(idle, "a run that is given its tokenizer")
     if start:
@@ -75,6 +76,7 @@ def run_pretraining(
     own_tokenizer = {key: settings[key] for key in TOKENIZER_KEYS}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **init_identity,
+        **words,
         **({"tokenizer": given.fingerprint} if given else own_tokenizer),
         "data": on_leader("reading the data", read_data),
         "data.weights": weights,

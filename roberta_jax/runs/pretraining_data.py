@@ -44,11 +44,11 @@ def with_prepared_reading(settings: Settings, sources: Sequence[Source]) -> Sett
 
 
 def given_tokenizer(
-    name: PathLike | None, start: StoredModel | None, sources: Sequence[Source]
+    run: RunFolder, name: PathLike | None, start: StoredModel | None, sources: Sequence[Source]
 ) -> Tokenizer | None:
     """The one that `--tokenizer`, `--init` and the prepared corpora agree on, if there is any."""
     prepared = [source for source in sources if isinstance(source, PreparedCorpus)]
-    tokenizer = open_tokenizer(name) if name else None
+    tokenizer = _named_tokenizer(run, name) if name else None
     if start and tokenizer and tokenizer.fingerprint != start.tokenizer.fingerprint:
         raise InputError(f"--tokenizer {name} is not the tokenizer of {start.name}. Leave it out.")
     if start:
@@ -58,6 +58,18 @@ def given_tokenizer(
         for corpus in prepared:
             corpora.check_tokenizer(corpus, tokenizer)
     return tokenizer
+
+
+def _named_tokenizer(run: RunFolder, name: PathLike) -> Tokenizer:
+    """Format version 1 read those files by other rules, so such a run goes on with its copy."""
+
+    def has_older_copy() -> bool:
+        started = run.started_run()
+        is_same = started is not None and started.sources["tokenizer"] == str(name)
+        return is_same and run.read_tokenizer().is_first_format
+
+    is_older = on_leader("opening the workdir", has_older_copy)
+    return run.read_tokenizer() if is_older else open_tokenizer(name)
 
 
 def prepare_sources(

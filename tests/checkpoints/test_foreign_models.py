@@ -1,5 +1,6 @@
 """A checkpoint means here what it means in Transformers, or it is refused by name."""
 
+import dataclasses
 import json
 import shutil
 
@@ -169,3 +170,36 @@ def test_a_new_model_with_wordpiece_is_a_bert_that_learns_its_segments(text_file
     roberta_jax.export(tmp_path / "run", tmp_path / "export")
     model, _ = support.load_torch(tmp_path / "export", "ForMaskedLM")
     assert model.bert.embeddings.token_type_embeddings.weight[1].abs().max() > 0
+
+
+def test_a_causal_model_is_refused(torch_folder, tmp_path):
+    with pytest.raises(InputError, match="is_causal=True"):
+        open_model(edit(shutil.copytree(torch_folder, tmp_path / "model"), {"is_causal": True}))
+
+
+def test_a_second_segment_changes_no_fingerprint_that_a_run_has_stored(tokenizer, tmp_path):
+    support.save_torch_model(tmp_path, tokenizer, type_vocab_size=2)
+    one = open_model(tmp_path)
+    embeddings = one.parameters["encoder"]["embeddings"]
+    embeddings = embeddings | {"segments": np.tile(embeddings["segments"], (2, 1))}
+    parameters = one.parameters | {
+        "encoder": one.parameters["encoder"] | {"embeddings": embeddings}
+    }
+    two = dataclasses.replace(one, read=lambda _: parameters)
+    assert two.fingerprint == one.fingerprint and two.checksum != one.checksum
+
+
+def test_each_family_of_an_ensemble_reads_at_its_own_length(tokenizer, tmp_path):
+    kind, text = "ForSequenceClassification", " ".join(support.stories(12).split())
+    models = [
+        support.save_torch_model(tmp_path / family, tokenizer, kind, family)
+        for family in ("ModernBert", "Roberta")
+    ]
+    assert len(tokenizer.encode([text])[0]) > 512
+
+    def chance(models):
+        (found,) = roberta_jax.predict(models, [text])
+        return found["probabilities"]["LABEL_0"]
+
+    expected = np.mean([*map(chance, models)])
+    assert [chance(models), chance(models[::-1])] == pytest.approx([expected] * 2, abs=1e-6)

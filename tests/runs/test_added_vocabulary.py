@@ -54,7 +54,7 @@ def test_a_fine_tuning_run_resumes_with_its_words(torch_folder, words, tmp_path)
 
     assert finetune(1) == finetune(2) > open_model(torch_folder).architecture.vocab_size
     words.write_text("another")
-    with pytest.raises(InputError, match="different run:\n  tokenizer"):
+    with pytest.raises(InputError, match="different run:\n  tokenizer.add"):
         finetune(3)
 
 
@@ -74,3 +74,19 @@ def test_mistakes_are_named(torch_folder, text_file, tmp_path, content, has_init
     }
     with pytest.raises(InputError, match=message):
         roberta_jax.pretrain("pretrain:tiny", text_file, tmp_path / "run", **given)
+
+
+def test_a_sweep_notices_other_words(torch_folder, words, tmp_path):
+    support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
+    spec = {"config": "classify", "data": "a.jsonl"}
+    given = {"init": torch_folder, "overrides": STILL | {"tokenizer.add": words}}
+    roberta_jax.sweep(spec, tmp_path, tmp_path / "runs", **given)
+    words.write_text("another")
+    with pytest.raises(InputError, match="words.txt has changed"):
+        roberta_jax.sweep(spec, tmp_path, tmp_path / "runs", **given)
+
+
+def test_a_plan_reads_the_words(torch_folder, tmp_path):
+    with pytest.raises(InputError, match="absent.txt"):
+        settings = {"tokenizer.add": tmp_path / "absent.txt"}
+        roberta_jax.plan("classify", init=torch_folder, overrides=settings)

@@ -50,20 +50,29 @@ def test_whole_repeated_and_empty_words_are_left_out(tmp_path):
     assert new.with_words(["bakery", "☃"]) == (new, {})
 
 
-def test_a_word_that_is_a_piece_keeps_that_id(tokenizer, tmp_path):
+def test_a_word_that_is_spelled_like_a_piece_is_refused(tokenizer):
     piece = next(
         token
         for token in tokenizer.tokens[5:]
         if len(token) > 2 and token.isascii() and len(tokenizer.encode([f" {token}"])[0]) > 1
     )
-    new, pieces = check_added_words(tokenizer, [piece], tmp_path)
-    assert not pieces and new.tokens == tokenizer.tokens
+    with pytest.raises(InputError, match=f"Cannot add '{piece}', 'é': .* share an id"):
+        tokenizer.with_words([piece, "lanternfish", "é"])
 
 
-@pytest.mark.parametrize(("word", "cause"), [("<mask>", "control token"), ("é", "spells another")])
-def test_a_word_that_would_take_another_tokens_id_is_refused(tokenizer, word, cause):
-    with pytest.raises(InputError, match=f"'{word}'.*{cause}"):
-        tokenizer.with_words([word])
+def test_markers_and_words_of_unspaced_scripts_are_found_beside_letters(old, tmp_path):
+    texts = {"<e1>": "see <e1>John", "深度学习": "我喜欢深度学习模型", "서울": "서울에서 만나요"}
+    new, pieces = old.with_words(texts)
+    new.save(as_path(tmp_path))
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    for token, text in zip(pieces, texts.values(), strict=True):
+        assert token in theirs(text)["input_ids"]
+        assert new.frame(*new.encode([text])) == theirs(text)["input_ids"]
+
+
+def test_a_control_token_is_refused(tokenizer):
+    with pytest.raises(InputError, match="'<mask>'.*control token"):
+        tokenizer.with_words(["<mask>"])
 
 
 def test_segments_and_own_special_tokens_stay(tmp_path):

@@ -56,7 +56,7 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         self._backend, self._splits_special = backend, splits_special
-        self._is_first_format = is_first_format
+        self.is_first_format = is_first_format
         self.framing = framing = read_framing(backend, gives_segments)
         self._controls = _with_every_role(controls, framing, backend)
         self.mask_token = self._controls["mask_token"]
@@ -95,7 +95,7 @@ class Tokenizer:
     @functools.cached_property
     def fingerprint(self) -> str:
         behaviour = [self.tokens, self._backend.encode(_PROBE, add_special_tokens=False).ids]
-        if self._is_unlike_roberta and not self._is_first_format:
+        if self._is_unlike_roberta and not self.is_first_format:
             rules = {at: _rules(token) for at, token in self._own_tokens.items()}
             framing = dataclasses.astuple(self.framing)
             behaviour += [self.special_ids, framing, rules, essentials(self._definition())]
@@ -133,7 +133,7 @@ class Tokenizer:
             at: token.content
             for at, token in self._own_tokens.items()
             if (token.lstrip or token.content[:1].isspace())
-            and not (self._is_piece(token) or self._is_first_format)
+            and not (self._is_piece(token) or self.is_first_format)
         }
 
     @property
@@ -145,7 +145,7 @@ class Tokenizer:
     @functools.cached_property
     def word_starts(self) -> NDArray[np.bool_]:
         """For each id, whether its token begins a word."""
-        if (prefix := self.continuation_prefix) is None or self._is_first_format:
+        if (prefix := self.continuation_prefix) is None or self.is_first_format:
             starts = np.array([token.startswith(_SPACE_MARKS) for token in self.tokens])
         else:
             starts = np.array([not token.startswith(prefix) for token in self.tokens])
@@ -241,7 +241,7 @@ class Tokenizer:
             "model_input_names": ["input_ids", *segments, "attention_mask"],
             "model_max_length": max_length,
         }
-        if self._is_first_format and self._is_unlike_roberta:
+        if self.is_first_format and self._is_unlike_roberta:
             settings[OUR_ENTRY] = {"format_version": 1}
         write_files(folder, self._definition(), self.framing, settings)
 

@@ -1,5 +1,6 @@
 """Add whole words to a vocabulary."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import tokenizers
@@ -7,6 +8,11 @@ import tokenizers
 from roberta_jax.errors import InputError
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
+# Korean has spaces, but not between a word and its particles.
+_UNSPACED_SCRIPTS = (
+    *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HANGUL"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+)
 
 
 def add_words(
@@ -27,14 +33,17 @@ def add_words(
             raise InputError(f"Cannot add {word!r}: it holds a control token.")
         if not at_start:
             raise InputError(f"Cannot add {word!r}: the tokenizer drops all its characters.")
-        is_whole = len(at_start) == len(after_space) == 1 and unk not in at_start + after_space
+        usual = after_space if _stands_apart(word) else at_start
+        is_whole = len(at_start) == len(usual) == 1 and unk not in at_start + usual
         if not (is_whole or (word in added and len(at_start) == 1)):
-            _check_spelling(word, backend)
-            new[word] = after_space
-    # With `lstrip` the word takes in the space before it, which would else be a token of its own.
-    rules = {"single_word": True, "lstrip": True, "normalized": True}
+            new[word] = usual
+    if taken := [word for word in new if backend.model.token_to_id(word) is not None]:
+        raise InputError(
+            f"Cannot add {', '.join(map(repr, taken))}: the vocabulary spells a part of other "
+            "words that way, and the two would share an id. Leave them out."
+        )
     fresh = [word for word in new if backend.token_to_id(word) is None]
-    backend.add_tokens([tokenizers.AddedToken(word, **rules) for word in new])
+    backend.add_tokens([*map(_as_token, new)])
     ids = backend.get_vocab()
     pieces = {ids[word]: new[word] for word in fresh}
     if len(pieces.keys() - old_ids) < len(fresh):
@@ -53,8 +62,16 @@ def _distinct(words: Iterable[str], backend: tokenizers.Tokenizer) -> list[str]:
     return list(distinct.values())
 
 
-def _check_spelling(word: str, backend: tokenizers.Tokenizer) -> None:
-    """A word that is spelled like a piece gets that piece's id, so they must mean the same."""
-    piece = backend.model.token_to_id(word)
-    if piece is not None and backend.decode([piece], skip_special_tokens=False) != word:
-        raise InputError(f"Cannot add {word!r}: the vocabulary spells another token that way.")
+def _as_token(word: str) -> tokenizers.AddedToken:
+    """`lstrip` takes in the space before a word, which would else be a token of its own."""
+    is_apart = _stands_apart(word)
+    return tokenizers.AddedToken(word, single_word=is_apart, lstrip=is_apart, normalized=True)
+
+
+def _stands_apart(word: str) -> bool:
+    """Whether a letter beside it would make another word. Not so for `<e1>`, or in Chinese."""
+    return any(edge.isalnum() and not _is_unspaced(edge) for edge in (word[0], word[-1]))
+
+
+def _is_unspaced(letter: str) -> bool:
+    return unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS)
