@@ -47,7 +47,7 @@ def test_full_length_rows_with_any_padding_id(tokenizer, text_file, tmp_path, pa
     tokenizer.save(as_path(tmp_path))
     model = json.loads((tmp_path / "tokenizer.json").read_text())["model"]
     vocabulary = model["vocab"] | {"<pad>": pad, "<unk>": 4 - pad}
-    byte_level_bpe(vocabulary, model["merges"]).save(as_path(tmp_path))
+    byte_level_bpe(vocabulary, [x.split(" ") for x in model["merges"]]).save(as_path(tmp_path))
     settings = support.SMALL | {"train.steps": 2, "train.batch_size": 2, "data.max_length": 512}
     run, folder = tmp_path / "run", tmp_path / "export"
     roberta_jax.pretrain("pretrain:tiny", text_file, run, tokenizer=tmp_path, overrides=settings)

@@ -15,6 +15,7 @@ from roberta_jax.tasks.finetuning import score_examples
 from roberta_jax.tasks.squad.questions import Answer, Question
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.inputs import read_inputs
+from roberta_jax.text.tokenizers import tokenizer as tokenizer_module
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 from tests import support
 from tests.tasks.samples import task_for
@@ -27,13 +28,13 @@ def texts(path):
 @pytest.fixture
 def tokenized_characters(monkeypatch):
     seen = []
-    for name in ("_encode_whole", "encode_with_offsets"):
+    for owner, name in ((tokenizer_module, "_encode_whole"), (Tokenizer, "encode_with_offsets")):
 
-        def counting(self, texts, encode=getattr(Tokenizer, name)):  # noqa: B008
+        def counting(self, texts, encode=getattr(owner, name)):  # noqa: B008
             seen.extend(map(len, texts))
             return encode(self, texts)
 
-        monkeypatch.setattr(Tokenizer, name, counting)
+        monkeypatch.setattr(owner, name, counting)
     return seen
 
 

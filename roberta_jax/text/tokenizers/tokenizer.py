@@ -284,18 +284,19 @@ def _load(definition: Definition) -> tokenizers.Tokenizer:
 def _encode(
     backend: tokenizers.Tokenizer, texts: Sequence[str], enough: float = math.inf
 ) -> list[list[int]]:
-    def whole(texts: list[str]) -> list[list[int]]:
-        return [x.ids for x in backend.encode_batch_fast(texts, add_special_tokens=False)]
-
     def may_cut(text: str, at: int) -> bool:
         """Not within an added token, or from the spaces that one takes in."""
         before, after = text[max(0, at - _REACH_CHARACTERS) : at], text[at : at + _REACH_CHARACTERS]
-        left, right, together = whole([before, after, before + after])
+        left, right, together = _encode_whole(backend, [before, after, before + after])
         return left + right == together
 
     divided = [pieces(text, PIECE_CHARACTERS, may_cut) for text in texts]
-    encoded = whole([*map(next, divided)])
+    encoded = _encode_whole(backend, [*map(next, divided)])
     for ids, rest in zip(encoded, divided, strict=True):
         while len(ids) < enough and (piece := next(rest, None)):
-            ids += whole([piece])[0]
+            ids += _encode_whole(backend, [piece])[0]
     return encoded
+
+
+def _encode_whole(backend: tokenizers.Tokenizer, texts: list[str]) -> list[list[int]]:
+    return [x.ids for x in backend.encode_batch_fast(texts, add_special_tokens=False)]
