@@ -1,5 +1,7 @@
 """Exports and saved tokenizers in Transformers 4."""
 
+import unicodedata
+
 import pytest
 
 from roberta_jax.checkpoints.locate import open_tokenizer
@@ -18,10 +20,10 @@ TOKENIZE = """
 import transformers
 assert transformers.__version__ == given["version"]
 result = []
-for use_fast in (True, False):
+for use_fast, texts in zip((True, False), given["texts"]):
     tokenizer = transformers.AutoTokenizer.from_pretrained(given["folder"], use_fast=use_fast)
     assert tokenizer.is_fast == use_fast
-    result.append([dict(tokenizer(*given["texts"][:count])) for count in (1, 2)])
+    result.append([dict(tokenizer(*texts[:count])) for count in (1, 2)])
 """
 CHECK_EXPORTS = """
 import pathlib, runpy, transformers
@@ -57,9 +59,12 @@ def test_a_saved_tokenizer_in_transformers_4(old, model_type, make, tmp_path):
     ours.save(as_path(folder))
     change(folder / "config.json", model_type=model_type)
     parts = support.mixed_scripts(300), texts(300, seed=1)
-    given = {"version": version, "folder": str(folder), "texts": parts}
-    for found in old_transformers.run(python, TOKENIZE, given):
-        assert_same_ids(ours, lambda *parts, found=found: found[len(parts) - 1], *parts)
+    # The slow classes differ from the fast ones on uncomposed accents and on leading whitespace.
+    plain = [[unicodedata.normalize("NFC", x).strip() or "a" for x in part] for part in parts]
+    given = {"version": version, "folder": str(folder), "texts": [parts, plain]}
+    answers = old_transformers.run(python, TOKENIZE, given)
+    for found, asked in zip(answers, given["texts"], strict=True):
+        assert_same_ids(ours, lambda *parts, found=found: found[len(parts) - 1], *asked)
 
 
 @pytest.fixture(scope="module")

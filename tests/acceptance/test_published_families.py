@@ -1,5 +1,7 @@
 """BERT, MiniLM, ModernBERT and added words, on hub models. `-s` shows the measured figures."""
 
+import pydoc_data.topics
+
 import numpy as np
 import pytest
 import torch
@@ -25,29 +27,40 @@ def relative_error(found, expected):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_hidden_states_packed_and_unpacked(name, caplog):
+    """On a few texts ModernBERT magnifies rounding so much that PyTorch disagrees with itself."""
     ours, tokenizer = roberta_jax.load(name), transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    fused, plain = (
+        transformers.AutoModel.from_pretrained(name, dtype=torch.float32, attn_implementation=x)
+        for x in ("sdpa", "eager")
+    )
     assert "unknown here" not in caplog.text
 
     @torch.no_grad()
-    def theirs(*texts):
-        return model(**tokenizer(*texts, return_tensors="pt")).last_hidden_state[0].numpy()
+    def errors(found, *texts):
+        """Ours, and that of PyTorch's other attention."""
+        inputs = tokenizer(*texts, return_tensors="pt")
+        expected, other = (x(**inputs).last_hidden_state[0].numpy() for x in (fused, plain))
+        return relative_error(found, expected), relative_error(other, expected)
 
     texts = [*support.mixed_scripts(20), *support.stories(4).split("\n\n")]
-    expected, pair = [*map(theirs, texts)], texts[-2:]
-    ids = np.array([ours.tokenize(*pair)])
+    ids = np.array([ours.tokenize(*texts[-2:])])
     encoder = ours._encoder.bind(ours._parameters["encoder"])
-    errors = {
-        "packed": max(map(relative_error, ours.hidden_states(texts), expected)),
-        "unpacked": max(map(relative_error, (ours.hidden_states(x)[0] for x in texts), expected)),
-        "a pair": relative_error(encoder(ids, np.ones_like(ids))[0], theirs(*pair)),
+    cases = {
+        "packed": [*map(errors, ours.hidden_states(texts), texts)],
+        "unpacked": [errors(ours.hidden_states(x)[0], x) for x in texts],
+        "a pair": [errors(encoder(ids, np.ones_like(ids))[0], *texts[-2:])],
     }
     if name == MODERNBERT:
-        long = tokenizer.decode(ours.tokenize(support.stories(80))[1:2047])
-        assert len(ours.tokenize(long)) == 2048
-        errors["2,048 tokens"] = relative_error(ours.hidden_states(long)[0], theirs(long))
-    print(name, ", ".join(f"{case} {error:.1e}" for case, error in errors.items()))
-    assert max(errors.values()) < 1e-4
+        for case, text in (
+            ("made-up", support.stories(80)),
+            ("prose", pydoc_data.topics.topics["types"]),
+        ):
+            long = tokenizer.decode(ours.tokenize(text)[1:2047])
+            assert len(ours.tokenize(long)) == 2048
+            cases[f"2,048 tokens, {case}"] = [errors(ours.hidden_states(long)[0], long)]
+    for case, found in cases.items():
+        print("{}, {}: {:.1e}; PyTorch's own: {:.1e}".format(name, case, *max(found)))
+        assert all(error < max(1e-4, 4 * own) for error, own in found)
 
 
 @pytest.mark.parametrize("name", [MODELS[0], MODERNBERT])

@@ -56,6 +56,8 @@ def draw_model(rng, folder):
     choices = OF_MODERNBERT if drawn.model_type == "modernbert" else OF_BERT
     settings = {key: rng.choice(followed) for key, (followed, _) in choices.items()}
     settings |= {f"{role}_token_id": tokenizer.pad_token_id for role in ("pad", "bos", "eos")}
+    if "max_position_embeddings" in settings:  # RoBERTa's positions begin after the padding id.
+        settings["max_position_embeddings"] += tokenizer.pad_token_id
     refusals = [drawn.refusal] if drawn.refusal else []
     if rng.random() < 0.25:
         odd = [(key, x) for key, (_, values) in choices.items() for x in values]

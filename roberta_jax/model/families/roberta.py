@@ -102,6 +102,8 @@ class Roberta(Architecture):
 
     def exported(self, tensors: Tensors, config: TransformersConfig) -> Tensors:
         extra = self._extra_rows(config["pad_token_id"])
+        if "lm_head.bias" in tensors:  # Transformers 4.44 would tie it to a missing one's zeros.
+            tensors = tensors | {"lm_head.decoder.bias": tensors["lm_head.bias"]}
         return tensors | {_POSITIONS: _shift_rows(tensors[_POSITIONS], extra)}
 
     @classmethod

@@ -175,6 +175,8 @@ def _built(named: NamedClass, vocabulary: Vocabulary, settings: Settings) -> Tok
 
 
 def _described(backend: tokenizers.Tokenizer, settings: Settings) -> Tokenizer:
+    if settings.get("split_special_tokens"):
+        _mark_once_special(backend)
     return Tokenizer(
         backend,
         {role: str(settings[role]) for role in ROLES if settings.get(role)},
@@ -182,6 +184,17 @@ def _described(backend: tokenizers.Tokenizer, settings: Settings) -> Tokenizer:
         splits_special=bool(settings.get("split_special_tokens")),
         is_first_format=settings.get(OUR_ENTRY, {}).get("format_version") == 1,
     )
+
+
+def _mark_once_special(backend: tokenizers.Tokenizer) -> None:
+    """The library also splits a token that one file calls special and a later one does not."""
+    for token in backend.get_added_tokens_decoder().values():
+        found = []
+        for splits in (True, False):
+            backend.encode_special_tokens = splits
+            found.append(backend.encode(f"{token} {token}", add_special_tokens=False).ids)
+        if found[0] != found[1] and not token.special:
+            backend.add_special_tokens([token])
 
 
 def _read_bpe(folder: Path) -> Vocabulary:

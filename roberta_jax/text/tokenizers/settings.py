@@ -185,8 +185,7 @@ def tokens_to_add(settings: Settings, present: list[AddedToken]) -> list[AddedTo
     named = [token for token in named if isinstance(token, str | AddedToken)]
     extra = settings.get(EXTRA, settings.get(ADDITIONAL)) or ()
     known, names = {*map(str, present + stated)}, {*map(str, named)}
-    unchanged = {*map(repr, present)}
-    tokens = [token for token in stated if repr(token) not in unchanged]
+    tokens = [*stated]
     for token in (*named, *extra):
         if str(token) not in known:
             tokens.append(AddedToken(token, special=True) if isinstance(token, str) else token)
