@@ -1,5 +1,6 @@
 """Exports and saved tokenizers in Transformers 4."""
 
+import re
 import unicodedata
 
 import pytest
@@ -38,6 +39,11 @@ def old(request, tmp_path_factory):
     return request.param, old_transformers.install(request.param, tmp_path_factory.mktemp("venv"))
 
 
+def alike_when_slow(text):
+    """The slow classes compose accents, and have other rules for a prefix space, than the fast."""
+    return re.sub(r"(</?e1>)\s*", r"\1 ", unicodedata.normalize("NFC", text)).strip() or "a"
+
+
 def with_own_settings(folder):
     settings = {"add_prefix_space": True, "additional_special_tokens": ["<e1>", "</e1>"]}
     change(write_vocabulary(folder, "roberta") / "tokenizer_config.json", **settings)
@@ -59,8 +65,7 @@ def test_a_saved_tokenizer_in_transformers_4(old, model_type, make, tmp_path):
     ours.save(as_path(folder))
     change(folder / "config.json", model_type=model_type)
     parts = support.mixed_scripts(300), texts(300, seed=1)
-    # The slow classes differ from the fast ones on uncomposed accents and on leading whitespace.
-    plain = [[unicodedata.normalize("NFC", x).strip() or "a" for x in part] for part in parts]
+    plain = [[*map(alike_when_slow, part)] for part in parts]
     given = {"version": version, "folder": str(folder), "texts": [parts, plain]}
     answers = old_transformers.run(python, TOKENIZE, given)
     for found, asked in zip(answers, given["texts"], strict=True):

@@ -60,7 +60,8 @@ def test_hidden_states_packed_and_unpacked(name, caplog):
             cases[f"2,048 tokens, {case}"] = [errors(ours.hidden_states(long)[0], long)]
     for case, found in cases.items():
         print("{}, {}: {:.1e}; PyTorch's own: {:.1e}".format(name, case, *max(found)))
-        assert all(error < max(1e-4, 4 * own) for error, own in found)
+        assert max(found)[0] < (1e-3 if name == MODERNBERT else 1e-4)
+    assert np.median(cases["packed"] + cases["unpacked"], axis=0)[0] < 1e-5
 
 
 @pytest.mark.parametrize("name", [MODELS[0], MODERNBERT])
