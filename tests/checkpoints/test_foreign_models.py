@@ -17,7 +17,7 @@ from tests.tasks import samples
 
 PAIRS = [{"text": "The baker.", "text_pair": "A ladder, twice."}, {"text": "A", "text_pair": "b"}]
 # The others run with the acceptance tests.
-QUICK = {("Bert", "classes"), ("Bert", "masks"), ("ModernBert", "spans"), ("ModernBert", "choices")}
+QUICK = {("Bert", "classes"), ("ModernBert", "spans")}
 
 
 def edit(folder, config=None, tensors=None):
@@ -123,6 +123,7 @@ def test_an_unknown_setting_is_named(torch_folders, tmp_path, caplog):
     ("family", "kind", "part"),
     [("Bert", "ForPreTraining", "bert.pooler.dense"), ("ModernBert", "ForMaskedLM", "head.dense")],
 )
+@pytest.mark.acceptance
 def test_a_classifier_starts_from_the_pretrained_pooler(
     family_tokenizers, tmp_path, family, kind, part
 ):
@@ -163,6 +164,7 @@ def test_modernbert_reads_a_long_document_whole_by_default(torch_folders, tmp_pa
     assert "The run is finished" in caplog.text
 
 
+@pytest.mark.acceptance
 def test_a_new_model_with_wordpiece_is_a_bert_that_learns_its_segments(text_file, tmp_path):
     settings = {"tokenizer.kind": "wordpiece", "tokenizer.vocab_size": 200, "train.steps": 3}
     settings |= support.SHALLOW | {"data.format": "segment-pair"}
@@ -189,6 +191,7 @@ def test_a_second_segment_changes_no_fingerprint_that_a_run_has_stored(tokenizer
     assert two.fingerprint == one.fingerprint and two.checksum != one.checksum
 
 
+@pytest.mark.acceptance
 def test_each_family_of_an_ensemble_reads_at_its_own_length(tokenizer, tmp_path):
     kind, text = "ForSequenceClassification", " ".join(support.stories(12).split())
     models = [

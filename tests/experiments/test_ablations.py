@@ -96,6 +96,7 @@ def test_pairs_give_the_same_update_however_the_batch_is_split(prepared, tmp_pat
         assert support.logged(tmp_path / "split", name) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.acceptance
 def test_every_format_has_about_as_many_tokens_in_an_update(prepared, tmp_path):
     seen = []
     for name in ("full-sentences", "doc-sentences", "segment-pair", "sentence-pair"):

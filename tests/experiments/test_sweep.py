@@ -165,6 +165,7 @@ def test_sweeps_from_different_models_stay_apart_and_are_scored_on_dev_rows(
     assert scores["examples"] == len(support.read_json_lines(run / "dev.jsonl")) < 10
 
 
+@pytest.mark.acceptance
 def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
     root, trained_run, tmp_path, capsys
 ):

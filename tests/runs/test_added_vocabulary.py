@@ -19,7 +19,7 @@ def words(tmp_path):
     return tmp_path / "words.txt"
 
 
-@pytest.mark.parametrize("family", ["Roberta", "Bert"])
+@pytest.mark.parametrize("family", ["Roberta", pytest.param("Bert", marks=pytest.mark.acceptance)])
 def test_the_tokenizer_the_embeddings_and_the_bias_grow_together(
     torch_folders, text_file, words, tmp_path, family
 ):
@@ -76,6 +76,7 @@ def test_mistakes_are_named(torch_folder, text_file, tmp_path, content, has_init
         roberta_jax.pretrain("pretrain:tiny", text_file, tmp_path / "run", **given)
 
 
+@pytest.mark.acceptance
 def test_a_sweep_notices_other_words(torch_folder, words, tmp_path):
     support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
     spec = {"config": "classify", "data": "a.jsonl"}

@@ -165,6 +165,7 @@ def test_a_run_of_version_1_goes_on_as_it_began(tmp_path, monkeypatch):
     assert stored("classifier")["config"]["train.best_margin"] == 0
 
 
+@pytest.mark.acceptance
 def test_a_sweep_of_version_1_gives_its_later_runs_the_same_recipe(rows, torch_folder, tmp_path):
     spec = {"config": "classify", "data": rows.name, "overrides": SHORT, "arms": {"plain": {}}}
     then = {"optimizer.learning_rate": 2e-5, "train.epochs": 5, "train.best_margin": 0}

@@ -39,7 +39,7 @@ def train(folder, optimizer, accumulation=1, devices=None, updates=1):
     return state, history
 
 
-@pytest.mark.parametrize("clip_norm", [0, 0.5])
+@pytest.mark.parametrize("clip_norm", [pytest.param(0, marks=pytest.mark.acceptance), 0.5])
 def test_twenty_updates_follow_pytorchs_adamw(torch_folder, tokenizer, clip_norm):
     optimizer = Optimizer(20, 5e-3, 5, 0.1, clip_norm=clip_norm)
     _, history = train(torch_folder, optimizer, accumulation=4, updates=20)
@@ -83,6 +83,7 @@ def test_the_layout_does_not_change_the_update(
         assert kernel.addressable_shards[0].data.shape == (2, 32 // fsdp, 64 // tensor)
 
 
+@pytest.mark.acceptance
 def test_a_batch_of_16_on_6_devices(prepared, trained_run, tmp_path, use_devices, caplog):
     use_devices(6)
     overrides = support.SMALL | {"train.steps": 12, "train.micro_batch_size": 2}

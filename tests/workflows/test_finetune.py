@@ -66,9 +66,9 @@ def our_logits(run, inputs):
     ("kind", "metric", "least"),
     [
         ("classes", "accuracy", 1),
-        ("numbers", "pearson", 0.99),
+        pytest.param("numbers", "pearson", 0.99, marks=pytest.mark.acceptance),
         ("spans", "exact", 100),
-        ("choices", "accuracy", 1),
+        pytest.param("choices", "accuracy", 1, marks=pytest.mark.acceptance),
     ],
 )
 def test_each_head_learns_and_means_its_best_checkpoint(finetuned, kind, metric, least, caplog):
