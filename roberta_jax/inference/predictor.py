@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from roberta_jax.checkpoints.stored_model import StoredModel
+from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, open_models
@@ -40,6 +41,7 @@ class Predictor:
     def open(cls, models: Models, task: ConfigSource | None, overrides: Overrides | None) -> Self:
         named = None if task is None else task_option(task)
         head = own_head(named) if named else None
+        find_devices()  # JAX's own error for a missing accelerator names no cause.
         first, *others = on_every_host("opening the model", lambda: open_models(models, head))
         return cls(first, inference_settings(first, named, overrides or {}), others)
 

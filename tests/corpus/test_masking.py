@@ -70,7 +70,7 @@ def test_only_masking_a_row_needs_tensorflow(tmp_path):
 import sys
 sys.modules["tensorflow"] = None
 import roberta_jax.tasks.finetuning, roberta_jax.tasks.mlm.objective
-from roberta_jax.workflows import finetune, plan, predict, pretrain, runtime, training_run
+from roberta_jax.workflows import finetune, plan, predict, pretrain
 from roberta_jax.corpus.made_up import made_up_stream
 from roberta_jax.corpus.rows import RowFormat
 stream = made_up_stream({str(tmp_path)!r}, RowFormat(), shards=1)
