@@ -34,7 +34,7 @@ def inputs(row: dict[str, Any], tokenizer: Any) -> dict[str, torch.Tensor]:
     }
 
 
-def train(model: Any, tokenizer: Any, rows: list[dict[str, Any]]) -> None:
+def train(model: Any, tokenizer: Any, rows: list[dict[str, Any]], bfloat16: bool) -> None:
     updates = len(rows) // BATCH_SIZE
     optimizer = torch.optim.AdamW(
         model.parameters(), RATE, betas=(0.9, 0.98), eps=1e-6, weight_decay=0.1, fused=True
@@ -46,7 +46,8 @@ def train(model: Any, tokenizer: Any, rows: list[dict[str, Any]]) -> None:
     for update in range(updates):
         total = 0.0
         for row in rows[update * BATCH_SIZE : (update + 1) * BATCH_SIZE]:
-            loss = model(**inputs(row, tokenizer)).loss / BATCH_SIZE
+            with torch.autocast("cpu", enabled=bfloat16):
+                loss = model(**inputs(row, tokenizer)).loss / BATCH_SIZE
             loss.backward()
             total += loss.item()
         optimizer.step()
@@ -68,13 +69,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=pathlib.Path, help="with train.jsonl and dev.jsonl")
     parser.add_argument("--init", default="FacebookAI/roberta-base")
+    parser.add_argument("--bfloat16", action="store_true", help="train in mixed precision")
     given = parser.parse_args()
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(given.init)
     model = transformers.AutoModelForMultipleChoice.from_pretrained(given.init)
     rows = read(given.workdir / "train.jsonl")
     random.Random(0).shuffle(rows)
-    train(model, tokenizer, rows)
+    train(model, tokenizer, rows, given.bfloat16)
     print(json.dumps({"accuracy": accuracy(model, tokenizer, read(given.workdir / "dev.jsonl"))}))
 
 

@@ -1,4 +1,4 @@
-"""Fine-tune on a seeded sample of SQuAD 1.1 or RACE-middle for one epoch, as a CPU can."""
+"""Fine-tune on a seeded sample of SQuAD 1.1 or RACE-middle, as a CPU can."""
 
 import argparse
 import json
@@ -21,6 +21,8 @@ def main() -> None:
     parser.add_argument("--data", required=True, help="SQuAD's training file, or the RACE folder")
     parser.add_argument("--dev", help="SQuAD's dev file")
     parser.add_argument("--init", default="FacebookAI/roberta-base")
+    parser.add_argument("--questions", type=int, help="how many to train on")
+    parser.add_argument("--epochs", type=float, default=1)
     parser.add_argument("--max-length", type=int, help="shorter rows than the preset's save time")
     parser.add_argument("--workdir", required=True, type=pathlib.Path)
     script.run(parser, study)
@@ -29,7 +31,8 @@ def main() -> None:
 def study(given: argparse.Namespace) -> None:
     if given.task != "race" and not given.dev:
         raise roberta_jax.InputError("SQuAD needs --dev.")
-    *counts, batch_size, rate = SAMPLES[given.task]
+    train_count, dev_count, batch_size, rate = SAMPLES[given.task]
+    counts = given.questions or train_count, dev_count
     reader = supervised_task(resolve_settings(given.task)).reader
     sources = given.data, given.dev or given.data
     given.workdir.mkdir(parents=True, exist_ok=True)
@@ -40,7 +43,11 @@ def study(given: argparse.Namespace) -> None:
             raise roberta_jax.InputError(f"{source} has fewer than {count:,} {split} questions.")
         sample = json_lines(random.Random(0).sample(rows, count))
         (given.workdir / f"{split}.jsonl").write_text(sample, "utf-8")
-    settings = {"train.epochs": 1, "train.batch_size": batch_size, "optimizer.learning_rate": rate}
+    settings = {
+        "train.epochs": given.epochs,
+        "train.batch_size": batch_size,
+        "optimizer.learning_rate": rate,
+    }
     if given.max_length is not None:
         settings["data.max_length"] = given.max_length
     train, dev, run = (given.workdir / name for name in ("train.jsonl", "dev.jsonl", "run"))

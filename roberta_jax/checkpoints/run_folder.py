@@ -29,6 +29,10 @@ _NO_EFFECT_ON_RESULTS = re.compile(
     r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile)"
 )
 _PACKAGES = ("roberta-jax", "jax", "flax", "optax", "orbax-checkpoint", "tokenizers")
+_IMPLIED_BY_VERSION_1: dict[str, dict[str, Any]] = {
+    "classify": {"train.best_margin": 0.0},
+    "race": {"model.dropout_in_head": True},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +75,7 @@ def affecting_results(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """Settings of version 1, with the values by which it went where it had no key."""
-    implied = {"train.best_margin": 0.0} if config["task"] == "classify" else {}
-    return {**implied, **config}
+    return {**_IMPLIED_BY_VERSION_1.get(config["task"], {}), **config}
 
 
 def _identity_of_version_1(identity: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +165,7 @@ class RunFolder:
 
     def _refuse_retraining(self, keys: Mapping[str, list[Any]]) -> None:
         for key, (old, new) in keys.items():
-            if key.startswith("optimizer.") or key.endswith(("dropout", "best_margin")):
+            if key.startswith("optimizer.") or "dropout" in key or key == "train.best_margin":
                 raise InputError(
                     f"{self.path} is finished, and was trained with {key}={old}. To train with "
                     f"{new}, use another --workdir."

@@ -11,6 +11,7 @@ class Compute:
     dtype: str = "float32"
     dropout: float = 0.0
     attention_dropout: float = 0.0
+    dropout_in_head: bool = True  # Of a head that scores whole sequences.
     remat: bool = False
     # Unrolled layers run faster and take longer to compile.
     unroll: bool = True

@@ -13,17 +13,18 @@ from roberta_jax.runs.settings import Settings
 logger = logging.getLogger(__name__)
 
 _RATE = "optimizer.learning_rate"
+_HEAD = "model.dropout_in_head"
 _RECIPE_KEYS = (_RATE, *LENGTH_KEYS, "train.best_margin")
 
 
 def kept_recipe(settings: Settings, begun_with: Mapping[str, Any]) -> dict[str, Any]:
     """What a run that has begun goes on with, whatever the defaults have become."""
-    if settings.defaults[_RATE] is not None:  # A paper's recipe, which never changes.
-        return {}
+    is_from_a_paper = settings.defaults[_RATE] is not None  # Its rate and length never change.
+    keys = (_HEAD,) if is_from_a_paper else (_HEAD, *_RECIPE_KEYS)
     given = {key for key in settings.given if settings[key] is not None}
     if given & set(LENGTH_KEYS):
         given.update(LENGTH_KEYS)
-    kept = [key for key in _RECIPE_KEYS if key in settings and key not in given]
+    kept = [key for key in keys if key in settings and key not in given]
     return {key: value for key, value in begun_with.items() if key in kept}
 
 

@@ -99,6 +99,7 @@ def make_runtime(
         dtype=dtype,
         dropout=settings.model.dropout if training else 0.0,
         attention_dropout=settings.model.attention_dropout if training else 0.0,
+        dropout_in_head=settings.model.dropout_in_head,
         remat=settings.model.remat and training,
         # Unrolling would undo what rematerialisation saves, and a TPU gains nothing from it.
         unroll=platform != "tpu" and not settings.model.remat,

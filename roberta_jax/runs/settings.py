@@ -35,6 +35,7 @@ class ModelSettings:
     attention_dropout: float
     remat: bool
     fused_attention: bool
+    dropout_in_head: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -51,7 +51,8 @@ class SequenceScorer(nnx.Module):
     ) -> None:
         self.encoder = architecture.encoder(compute, rngs)
         layers = OutputLayer if architecture.has_pooler else FirstTokenLayers
-        self.head = layers(architecture.hidden_size, outputs, compute.dropout, rngs)
+        dropout_rate = compute.dropout if compute.dropout_in_head else 0.0
+        self.head = layers(architecture.hidden_size, outputs, dropout_rate, rngs)
 
     def __call__(
         self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None

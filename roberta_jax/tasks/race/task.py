@@ -114,7 +114,4 @@ class Race(Supervised[Choice]):
     ) -> str | None:
         if any(max(y["probabilities"]) - min(y["probabilities"]) >= 0.01 for y in predictions):
             return None
-        return (
-            "The model scores all options nearly alike. Try more questions or epochs, or turn "
-            "dropout off."
-        )
+        return "The model scores all options nearly alike. Try more questions or epochs."
