@@ -167,10 +167,12 @@ def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) ->
     if step is not None and step not in steps:
         raise InputError(f"{run.path} has no checkpoint of step {step}; it has {steps}.")
     read = functools.partial(_read_run, run, steps, step)
+    read_evaluation = functools.partial(_read_evaluation, run, steps, step)
+    head = stored_head(record.head, own_head)
     return StoredModel(
         name,
         record.architecture,
-        stored_head(record.head, own_head),
+        head and head.as_evaluated(read_evaluation),
         run.read_tokenizer(),
         read,
         record.config,
@@ -178,7 +180,7 @@ def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) ->
         record.trained_length,
         lambda: record.history(_meant_step(run, steps, step)),
         run.path,
-        functools.partial(_read_evaluation, run, steps, step),
+        read_evaluation,
     )
 
 

@@ -79,7 +79,7 @@ def run_finetuning(
 
     identity = _identity(settings) | init_identity | examples.identity
     identity |= {"tokenizer": tokenizer.fingerprint, "dev_length": scored.max_length}
-    sources = {"data": [data], "dev": dev, "init": str(init)}
+    sources = {"data": [str(data)], "dev": dev and str(dev), "init": str(init)}
     config, head = dict(settings.values), task.head
     plan = RunPlan(
         settings,

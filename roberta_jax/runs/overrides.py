@@ -15,6 +15,7 @@ _OPTIONAL = (
     "train.micro_batch_size",
     "train.eval_every",
     "data.header",
+    "data.multi_label",
     "data.dev_share",
     "data.window_overlap",
     "data.max_question_length",

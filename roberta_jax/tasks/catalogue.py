@@ -7,10 +7,12 @@ from typing import Any
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.classify.glue import Glue
 from roberta_jax.tasks.classify.task import Classify
+from roberta_jax.tasks.embed.task import Embed
 from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.tasks.race.task import Race
 from roberta_jax.tasks.squad.task import Squad
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.tasks.tag.task import Tag
 from roberta_jax.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
@@ -19,6 +21,8 @@ TASKS: dict[str, type[Task]] = {
     "glue": Glue,
     "squad": Squad,
     "race": Race,
+    "tag": Tag,
+    "embed": Embed,
 }
 
 

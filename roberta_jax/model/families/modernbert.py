@@ -70,9 +70,10 @@ class ModernBert(Architecture):
     encoder_names = _ENCODER_NAMES
     head_names = {
         "mlm": _TRANSFORM | {"head": "decoder"},
-        "span": _TRANSFORM | {"head": "classifier"},
+        **dict.fromkeys(("span", "tags"), _TRANSFORM | {"head": "classifier"}),
         **dict.fromkeys(
-            ("classification", "regression", "choice"), _TRANSFORM | {"head/output": "classifier"}
+            ("classification", "multi_label", "regression", "choice"),
+            _TRANSFORM | {"head/output": "classifier"},
         ),
     }
     tied_tensors = {"decoder.weight": "model.embeddings.tok_embeddings.weight"}

@@ -7,12 +7,24 @@ from typing import Any
 from roberta_jax.model.architecture import TransformersConfig
 from roberta_jax.model.heads.choice import MultipleChoice
 from roberta_jax.model.heads.classification import Classification
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
 from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.model.heads.multi_label import MultiLabel
 from roberta_jax.model.heads.regression import Regression
 from roberta_jax.model.heads.span import Span
+from roberta_jax.model.heads.tags import Tags
 
-HEADS: tuple[type[Head], ...] = (MaskedLM, Classification, Regression, MultipleChoice, Span)
+HEADS: tuple[type[Head], ...] = (
+    MaskedLM,
+    Classification,
+    Regression,
+    MultiLabel,
+    MultipleChoice,
+    Span,
+    Tags,
+    Embedding,
+)
 # A kind of head from the user's own config. Nothing that is stored can make one known.
 OwnHead = type[Head] | None
 

@@ -59,6 +59,10 @@ class Head(abc.ABC):
     def stored(self) -> dict[str, Any]:
         return {"kind": self.kind, **dataclasses.asdict(self)}
 
+    def as_evaluated(self, read_evaluation: Callable[[], Mapping[str, Any]]) -> Self:
+        """This head with whatever was chosen on the dev set for one checkpoint of its run."""
+        return self
+
     # Starting from another model.
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:

@@ -1,0 +1,5 @@
+from roberta_jax.tasks.supervised import Supervised
+
+
+class Tag(Supervised):
+    pass
