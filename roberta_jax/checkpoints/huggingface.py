@@ -1,22 +1,27 @@
 """Read and write the folders that Transformers uses. Nothing here unpickles or runs code."""
 
+import functools
 import logging
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
+from roberta_jax.checkpoints.pooling_files import MODULES_FILE, Finder, read_pooling, write_pooling
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.tensor_names import TensorNames
 from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE, WeightFiles
 from roberta_jax.errors import InputError
-from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.architecture import Architecture, Tensors, TransformersConfig
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.config_reader import ConfigReader
 from roberta_jax.model.families import BY_MODEL_TYPE
 from roberta_jax.model.heads import HEADS, OwnHead, stored_head, transformers_head
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
 from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.model.layers import untrained_matrix
 from roberta_jax.storage import (
     Path,
     as_path,
@@ -36,13 +41,14 @@ OUR_ENTRY = "roberta_jax"
 FORMAT_VERSION = 1
 
 
-def read_huggingface(folder: Path, name: str, own_head: OwnHead = None) -> StoredModel:
+def read_huggingface(folder: Path, name: str, own_head: OwnHead, find: Finder) -> StoredModel:
+    """`find` is for the files that a model from the hub has fetched only when they are needed."""
     with refusing_damage(folder / CONFIG_FILE):
-        return _described_model(read_json(folder / CONFIG_FILE), folder, name, own_head)
+        return _described_model(read_json(folder / CONFIG_FILE), folder, name, own_head, find)
 
 
 def _described_model(
-    config: TransformersConfig, folder: Path, name: str, own_head: OwnHead
+    config: TransformersConfig, folder: Path, name: str, own_head: OwnHead, find: Finder
 ) -> StoredModel:
     if (model_type := config.get("model_type")) not in BY_MODEL_TYPE:
         raise InputError(
@@ -75,6 +81,8 @@ def _described_model(
         ours.get("trained_length"),
         lambda: list(ours.get("history", [origin])),
         why_no_head=why_no_head,
+        read_pooling=functools.partial(read_pooling, find, name, architecture, head is not None),
+        has_pooling_files=(folder / MODULES_FILE).exists(),
     )
 
 
@@ -126,6 +134,19 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
         **of_head,
     }
     tensors = architecture.exported(TensorNames(architecture, head).to_tensors(parameters), config)
+    if isinstance(head, Embedding):
+        tensors = _as_bare_model(tensors, architecture)
+        write_pooling(head, architecture, folder)
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
     tokenizer.save(folder, model.trained_length or architecture.max_length)
     write_json(folder / CONFIG_FILE, config)
+
+
+def _as_bare_model(tensors: Tensors, architecture: Architecture) -> Tensors:
+    """Exactly the tensors of `AutoModel`, which otherwise reports the model as incomplete."""
+    prefix, size = f"{architecture.tensor_prefix}.", architecture.hidden_size
+    bare = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+    if architecture.has_pooler:
+        return bare
+    unused = {"weight": untrained_matrix(size), "bias": np.zeros(size, np.float32)}
+    return bare | {f"pooler.dense.{name}": tensor for name, tensor in unused.items()}

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, read_huggingface
+from roberta_jax.checkpoints.pooling_files import MODULES_FILE, POOLING_FILES, Finder, Unreachable
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, is_run_folder
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -18,6 +19,7 @@ from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads import OwnHead, stored_head
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.storage import Path, PathLike, as_name, as_path, read_json, refusing_damage
 from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
 from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
@@ -30,7 +32,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
     name, step = _split_step(as_name(source))
-    folder = _folder(name, with_weights=True)
+    folder, find = _folder(name, with_weights=True)
     if is_run_folder(folder):
         return _open_run(RunFolder(folder), str(source), step, own_head)
     if step is not None or not (folder / CONFIG_FILE).exists():
@@ -38,11 +40,11 @@ def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
             f"{source} is neither a run folder (with {RUN_FILE}) nor a Hugging Face model "
             f"(with {CONFIG_FILE})."
         )
-    return read_huggingface(folder, name, own_head)
+    return read_huggingface(folder, name, own_head, find)
 
 
 def open_tokenizer(source: PathLike) -> Tokenizer:
-    folder = _folder(_split_step(as_name(source))[0], with_weights=False)
+    folder, _ = _folder(_split_step(as_name(source))[0], with_weights=False)
     return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else folder)
 
 
@@ -63,20 +65,38 @@ def _exists(name: str) -> bool:
         return as_path(name).exists()
 
 
-def _folder(name: str, with_weights: bool) -> Path:
+def _folder(name: str, with_weights: bool) -> tuple[Path, Finder]:
     if _exists(name):
-        return as_path(name)
+        folder = as_path(name)
+        return folder, lambda file: folder / file if (folder / file).exists() else None
     repository, _, revision = name.partition("@")
     # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.
     if not _HUB_NAME.fullmatch(repository) or os.path.isdir(repository.partition("/")[0]):
         raise InputError(f"{name} does not exist.")
+    snapshot = _Snapshot(repository, revision or None)
+    with _fetching(f"{name} is not a folder, and fetching it from the Hugging Face hub failed"):
+        return _fetch(snapshot, with_weights), functools.partial(_fetch_pooling_file, snapshot)
+
+
+@contextlib.contextmanager
+def _fetching(failure: str) -> Iterator[None]:
     try:
-        return _fetch(_Snapshot(repository, revision or None), with_weights)
+        yield
     except Exception as error:  # The hub client passes on its HTTP library's errors.
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} is not a folder, and fetching it from the Hugging Face hub failed: {cause}"
-        ) from None
+        raise InputError(f"{failure}: {cause}") from None
+
+
+def _fetch_pooling_file(snapshot: "_Snapshot", file: str) -> Path | None:
+    """To take a file that cannot be reached for one that does not exist would change vectors."""
+    with _fetching(f"Fetching {file} of {snapshot.repository} failed"):
+        path = snapshot.fetch(file)
+    if not path and file in snapshot.unreachable:
+        raise Unreachable(
+            f"The cache has no {file} of {snapshot.repository}, which may say how its vectors are "
+            "made, and the hub cannot be asked. Run this once online, or name the model's folder."
+        )
+    return path
 
 
 def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
@@ -90,6 +110,7 @@ def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
             f"The hub cannot be asked whether {snapshot.repository} has {' or '.join(unknown)}. "
             "If it has, its tokenizer may give other ids than it should."
         )
+    is_new = with_weights and not (snapshot.folder and (snapshot.folder / WEIGHTS_FILE).exists())
     if with_weights and not snapshot.fetch(WEIGHTS_FILE):
         if index := snapshot.fetch(f"{WEIGHTS_FILE}.index.json"):
             with refusing_damage(index):
@@ -101,6 +122,10 @@ def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
             snapshot.fetch_any([WEIGHTS_FILE], is_needed=True)
     if snapshot.folder is None:
         raise InputError(f"It has neither {CONFIG_FILE} nor a tokenizer.")
+    if is_new and (snapshot.folder / WEIGHTS_FILE).exists():
+        with contextlib.suppress(InputError):  # Only so that vectors can be had offline later.
+            if snapshot.fetch(MODULES_FILE):
+                snapshot.fetch_any(POOLING_FILES)
     return snapshot.folder
 
 
@@ -181,6 +206,7 @@ def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) ->
         lambda: record.history(_meant_step(run, steps, step)),
         run.path,
         read_evaluation,
+        read_pooling=lambda: head if isinstance(head, Embedding) else None,
     )
 
 

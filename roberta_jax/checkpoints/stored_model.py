@@ -5,7 +5,7 @@ import functools
 import hashlib
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 
@@ -13,6 +13,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.compute import Compute
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
 from roberta_jax.storage import Path
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
@@ -38,6 +39,10 @@ class StoredModel:
     # Reads how these very weights scored during their run, if they were evaluated.
     read_evaluation: Callable[[], dict[str, Any]] = dict
     why_no_head: str = ""
+    # Reads how the model's own files make a vector of a text; None if they do not say. This may
+    # ask the hub, or refuse, so it waits until vectors are wanted.
+    read_pooling: Callable[[], Embedding | None] = lambda: None
+    has_pooling_files: bool = False  # As far as is known without asking the hub.
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:
@@ -54,13 +59,30 @@ class StoredModel:
         encoder = Blueprint.of(functools.partial(self.architecture.encoder, Compute()))
         return self.read({"encoder": encoder.shapes})
 
+    def for_vectors(self, pooling: Embedding | None) -> Self:
+        """Its encoder under that pooling, or under the mean."""
+        if isinstance(self.head, Embedding):
+            return self
+        head = pooling or Embedding()
+        is_shorter = (self.trained_length or 0) < (head.max_length or 0)
+        return dataclasses.replace(
+            self,
+            head=head,
+            read=lambda shapes: {"encoder": self.parameters["encoder"]},
+            # Another library may have trained an export further, so its files' length counts.
+            config=self.config and {**self.config, **head.default_settings},
+            trained_length=None if is_shorter else self.trained_length,
+            read_evaluation=dict,
+        )
+
     @property
     def required_head(self) -> Head:
         self.check_own_task_is_named(is_named=self.head is not None)
         if self.head is None:
             reason = f": {self.why_no_head}" if self.why_no_head else ""
             raise InputError(
-                f"{self.name} has no head that can be used here{reason}. Fine-tune it first."
+                f"{self.name} has no head that can be used here{reason}. Fine-tune it first, or "
+                "get its vectors with --task embed."
             )
         return self.head
 

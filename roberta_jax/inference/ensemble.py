@@ -27,7 +27,10 @@ def open_models(models: Models, own_head: OwnHead = None) -> list[StoredModel]:
         models = name.split(",") if is_list else [name]
     if not models or not all(models):
         raise InputError("A model's name is empty. Write an ensemble as A,B without spaces.")
-    opened = [open_model(name, own_head) for name in models]
+    return [open_model(name, own_head) for name in models]
+
+
+def as_ensemble(opened: Sequence[StoredModel]) -> Sequence[StoredModel]:
     if len(opened) == 1:
         return opened
     for model in opened:

@@ -9,9 +9,10 @@ from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
-from roberta_jax.inference.ensemble import EnsembleRunner, Models, open_models
-from roberta_jax.inference.settings import inference_settings
+from roberta_jax.inference.ensemble import EnsembleRunner, Models, as_ensemble, open_models
+from roberta_jax.inference.settings import as_asked, embedding_settings, inference_settings
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head, task_for
@@ -36,14 +37,26 @@ class Predictor:
     model: StoredModel
     settings: Settings
     others: Sequence[StoredModel] = ()
+    # Another predictor of the same encoder, whose arrays on the devices serve here too.
+    sharing: "Predictor | None" = None
 
     @classmethod
     def open(cls, models: Models, task: ConfigSource | None, overrides: Overrides | None) -> Self:
         named = None if task is None else task_option(task)
         head = own_head(named) if named else None
         find_devices()  # JAX's own error for a missing accelerator names no cause.
-        first, *others = on_every_host("opening the model", lambda: open_models(models, head))
-        return cls(first, inference_settings(first, named, overrides or {}), others)
+        asked = on_every_host(
+            "opening the model", lambda: [as_asked(x, named) for x in open_models(models, head)]
+        )
+        first, *others = as_ensemble([model for model, _ in asked])
+        return cls(first, inference_settings(first, asked[0][1], overrides or {}), others)
+
+    def embedding(self) -> "Predictor":
+        """The same models with the task `embed`."""
+        if isinstance(self.model.head, Embedding):
+            return self
+        first, *others = (x.for_vectors(x.read_pooling()) for x in (self.model, *self.others))
+        return Predictor(first, embedding_settings(first, self.settings), others, sharing=self)
 
     @functools.cached_property
     def task(self) -> Task:
@@ -71,6 +84,8 @@ class Predictor:
 
     @functools.cached_property
     def parameters(self) -> Parameters:
+        if self.sharing:
+            return {"encoder": self.sharing.parameters["encoder"]}
         stored = on_every_host("reading the model", lambda: self.model.parameters)
         return self.runtime.devices.place_parameters(stored)
 
@@ -93,10 +108,14 @@ class Predictor:
         return [Predictor(other, self._settings_for(other)) for other in self.others]
 
     def _settings_for(self, other: StoredModel) -> Settings:
-        """A model with more or fewer positions than the first reads texts at its own length."""
+        """A model with other positions or files than the first reads texts at its own length."""
         settings, architecture = self.settings, other.architecture
         is_fixed = "data.max_length" in settings.given or other.required_head.combines_tokens
-        if is_fixed or architecture.max_length == self.model.architecture.max_length:
+        own, first = (
+            x.required_head.default_settings.get("data.max_length") for x in (other, self.model)
+        )
+        is_alike = (own, architecture.max_length) == (first, self.model.architecture.max_length)
+        if is_fixed or is_alike:
             return settings
-        usual = default_length(settings.defaults["data.max_length"], architecture)
+        usual = own or default_length(settings.defaults["data.max_length"], architecture)
         return settings.derived({"data.max_length": other.config.get("data.max_length", usual)})

@@ -5,8 +5,10 @@ import logging
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import task_defaults
+from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.model_defaults import default_length
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.runs.runtime import PREDICTION_ROWS
@@ -18,7 +20,32 @@ _RUNTIME_KEYS = (
     *("train.precision", "train.batch_size", "train.micro_batch_size"),
     *("mesh.fsdp", "mesh.tensor", "model.fused_attention"),
 )
-_TRAINING_ONLY = ("data.weights", "data.masking", "data.class_weights", "data.dev_share")
+_TRAINING_ONLY = (
+    *("data.weights", "data.masking", "data.class_weights", "data.dev_share"),
+    *("data.temperature", "data.min_score"),
+)
+
+
+def as_asked(model: StoredModel, named: Settings | None) -> tuple[StoredModel, Settings | None]:
+    """Any model gives vectors if the task wants them, and sentence-transformers' do unasked."""
+    if named:
+        wants_vectors = isinstance(task_for(named).head, Embedding)
+        return (model.for_vectors(model.read_pooling()) if wants_vectors else model), named
+    if model.head and (model.head.is_finetuned or not model.has_pooling_files):
+        return model, None
+    try:
+        pooling = model.read_pooling()
+    except InputError as error:  # Its hidden states can still be had.
+        why = f"{model.why_no_head}. {error}".strip(". ")
+        return dataclasses.replace(model, why_no_head=why), None
+    return (model.for_vectors(pooling), task_defaults("embed")) if pooling else (model, None)
+
+
+def embedding_settings(model: StoredModel, settings: Settings) -> Settings:
+    """The settings of `embed`, on the same devices as `settings`."""
+    kept = (*_RUNTIME_KEYS, "data.max_length", "data.pack")
+    given = {key: settings[key] for key in settings.given if key in kept}
+    return inference_settings(model, task_defaults("embed"), given)
 
 
 def inference_settings(

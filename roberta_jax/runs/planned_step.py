@@ -12,13 +12,14 @@ import numpy as np
 
 from roberta_jax.batching.shapes import Shape
 from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.hardware import is_out_of_memory
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.axes import BATCH
 from roberta_jax.runs.added_vocabulary import with_added_vocabulary
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import task_for
-from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
+from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults, with_own_pooling
 from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.pretraining import new_architecture
 from roberta_jax.runs.recipe import rate_for
@@ -36,9 +37,13 @@ _STEPS = 2**30
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
+def planned_start(settings: Settings, init: PathLike) -> StoredModel:
+    return with_added_vocabulary(open_model(init), settings, "utf-8")[0]
+
+
 def planned_architecture(settings: Settings, init: PathLike | None) -> Architecture:
     if init:
-        return with_added_vocabulary(open_model(init), settings, "utf-8")[0].architecture
+        return planned_start(settings, init).architecture
     if settings["tokenizer.add"]:
         refuse_keys(["tokenizer.add"], "a run without --init")
     sized = settings if settings.values.get("model.layers") else resolve_settings("pretrain:base")
@@ -53,12 +58,14 @@ class PlannedStep:
         settings: Settings,
         architecture: Architecture,
         absent_devices: Sequence[Any] | None = None,
+        start: StoredModel | None = None,
     ) -> None:
         settings = with_model_defaults(settings, architecture)
+        self.task, settings = with_own_pooling(task_for(settings), settings, start)
         settings = with_memory_for(settings.data.max_length, settings)
         if settings["optimizer.learning_rate"] is None:
             settings = settings.derived({"optimizer.learning_rate": rate_for(architecture, _STEPS)})
-        self._settings, self.architecture, self.task = settings, architecture, task_for(settings)
+        self._settings, self.architecture = settings, architecture
         self._is_absent = bool(absent_devices)
         self.runtime = make_runtime(
             settings,

@@ -1,7 +1,7 @@
 """All that the trainer knows about a task."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, Float
 
@@ -20,6 +20,18 @@ class Objective(Protocol):
     def weights(self, batch: Batch) -> Terms: ...
 
     def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms: ...
+
+
+@runtime_checkable
+class WholeBatchObjective(Objective, Protocol):
+    """For a loss that compares examples across micro-batches. `losses` is the two methods here in
+    turn, and is used only where one micro-batch is the whole batch."""
+
+    def vectors(self, model: Any, batch: Batch, key: DropoutKey) -> Array:
+        """All that the loss needs of the model, for one micro-batch."""
+
+    def losses_of_vectors(self, vectors: Array, batch: Batch) -> Terms:
+        """Takes the global batch, and its micro-batches' vectors stacked."""
 
 
 class Evaluation(NamedTuple):

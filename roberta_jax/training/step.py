@@ -15,7 +15,7 @@ from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.training.optimizer import Moments, Optimizer
-from roberta_jax.training.protocols import Objective
+from roberta_jax.training.protocols import Objective, Terms, WholeBatchObjective
 
 
 class State(NamedTuple):
@@ -94,15 +94,7 @@ class Trainer:
         @jax.value_and_grad
         def share(parameters: Parameters, micro_batch: Batch, key: PRNGKeyArray) -> Array:
             losses = self.objective.losses(self.model.bind(parameters), micro_batch, key)
-            if losses.keys() != weights.keys():
-                raise InputError(
-                    f"The task's losses are {', '.join(losses)}, but its weights are "
-                    f"{', '.join(weights)}. Each loss needs a weight of its name."
-                )
-            shares = [
-                losses[term] / jnp.where(total > 0, total, 1) for term, total in weights.items()
-            ]
-            return jnp.stack(shares).sum()
+            return _weighted(losses, weights)
 
         def add_share(total: Any, inputs: tuple[Batch, PRNGKeyArray]) -> tuple[Any, None]:
             return optax.tree.add(total, share(parameters, *inputs)), None
@@ -110,8 +102,38 @@ class Trainer:
         keys = jax.random.split(key, len(batch["example_ids"]))
         if len(keys) == 1:
             return share(parameters, {name: array[0] for name, array in batch.items()}, keys[0])
+        if isinstance(self.objective, WholeBatchObjective):
+            return self._in_two_passes(self.objective, parameters, batch, keys)
         zero = (jnp.zeros(()), optax.tree.zeros_like(parameters))
         return jax.lax.scan(add_share, zero, (batch, keys))[0]
+
+    def _in_two_passes(
+        self,
+        objective: WholeBatchObjective,
+        parameters: Parameters,
+        batch: Batch,
+        keys: PRNGKeyArray,
+    ) -> tuple[Float[Array, ""], Parameters]:
+        """Find the loss's gradient for every vector, then carry it back a micro-batch at a time.
+
+        Only one micro-batch's activations are held. Its key gives both passes the same dropout.
+        """
+
+        def vectors(parameters: Parameters, inputs: tuple[Batch, PRNGKeyArray]) -> Array:
+            return objective.vectors(self.model.bind(parameters), *inputs)
+
+        def loss_of(vectors: Array) -> Array:
+            return _weighted(objective.losses_of_vectors(vectors, batch), objective.weights(batch))
+
+        def add_share(total: Parameters, own: tuple[Any, Array]) -> tuple[Parameters, None]:
+            inputs, of_vectors = own
+            _, carry_back = jax.vjp(functools.partial(vectors, inputs=inputs), parameters)
+            return optax.tree.add(total, *carry_back(of_vectors)), None
+
+        all_vectors = jax.lax.map(functools.partial(vectors, parameters), (batch, keys))
+        loss, of_vectors = jax.value_and_grad(loss_of)(all_vectors)
+        zero = optax.tree.zeros_like(parameters)
+        return loss, jax.lax.scan(add_share, zero, ((batch, keys), of_vectors))[0]
 
     def _update(
         self, state: State, batch: Batch, scalars: UpdateScalars, signals: Int[Array, "device"]
@@ -148,6 +170,16 @@ class Trainer:
         """One for each device."""
         sharding = self.devices.sharding(self.devices.mesh.axis_names)
         return jax.ShapeDtypeStruct((self.devices.mesh.size,), jnp.int32, sharding=sharding)
+
+
+def _weighted(losses: Terms, weights: Terms) -> Float[Array, ""]:
+    if losses.keys() != weights.keys():
+        raise InputError(
+            f"The task's losses are {', '.join(losses)}, but its weights are "
+            f"{', '.join(weights)}. Each loss needs a weight of its name."
+        )
+    shares = [losses[term] / jnp.where(total > 0, total, 1) for term, total in weights.items()]
+    return jnp.stack(shares).sum()
 
 
 def _key(seed: Any, step: Any) -> PRNGKeyArray:

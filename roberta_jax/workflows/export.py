@@ -1,24 +1,32 @@
 """Hand a model over to Transformers."""
 
 import contextlib
+import dataclasses
 import logging
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.model_card import model_card
+from roberta_jax.checkpoints.pooling_files import POOLING_FILES, POOLING_FOLDER
+from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
+from roberta_jax.inference.predictor import Predictor
+from roberta_jax.inference.settings import as_asked, inference_settings
+from roberta_jax.model.heads.embedding import Embedding
+from roberta_jax.model.heads.head import Head
 from roberta_jax.outputs import UNFINISHED_FILE, unfinished_files, writing_together
-from roberta_jax.runs.config import ConfigSource, task_option
+from roberta_jax.runs.config import ConfigSource, task_defaults, task_option
 from roberta_jax.runs.configured import own_head
+from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
 from roberta_jax.text.tokenizers.saving import SAVED_FILES
 
 logger = logging.getLogger(__name__)
 
 CARD_FILE = "README.md"
-_FILES = (WEIGHTS_FILE, *SAVED_FILES, CONFIG_FILE, CARD_FILE)
+_FILES = (WEIGHTS_FILE, *SAVED_FILES, *POOLING_FILES, CONFIG_FILE, CARD_FILE)
 
 
 def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) -> dict[str, Any]:
@@ -26,8 +34,9 @@ def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) 
     folder = as_path(out)
     if folder.exists() and not (folder.is_dir() and _is_free(folder)):
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
-    stored = open_model(model, None if task is None else own_head(task_option(task)))
-    head = stored.required_head
+    named = None if task is None else task_option(task)
+    stored, named = as_asked(open_model(model, own_head(named) if named else None), named)
+    head = _exported_head(stored, named)
     if not head.transformers_class:
         raise InputError(f"The {head.kind} head has no transformers_class to be exported as.")
     card = model_card(stored, head)
@@ -46,12 +55,25 @@ def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) 
     return {"out": str(folder), "head": head.kind}
 
 
+def _exported_head(model: StoredModel, named: Settings | None) -> Head:
+    """sentence-transformers is told where `predict` cuts a text, so that their vectors agree."""
+    if not isinstance(head := model.required_head, Embedding):
+        return head
+    settings = inference_settings(model, named or task_defaults(head.default_task), {})
+    return dataclasses.replace(head, max_length=Predictor(model, settings).task.max_length)
+
+
 def _is_free(folder: Path) -> bool:
     """Empty, but for what a killed export left."""
     own = (*unfinished_files(folder), UNFINISHED_FILE)
-    return all(path.name in own or is_draft(path) for path in folder.iterdir())
+    paths = {path.name: path for path in folder.iterdir()}
+    if POOLING_FOLDER in paths and len(own) > 1 and paths[POOLING_FOLDER].is_dir():
+        paths |= {f"{POOLING_FOLDER}/{x.name}": x for x in paths.pop(POOLING_FOLDER).iterdir()}
+    return all(name in own or is_draft(path) for name, path in paths.items())
 
 
 def _clear(folder: Path) -> None:
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
+    if (folder / POOLING_FOLDER).exists():
+        (folder / POOLING_FOLDER).rmtree()

@@ -7,7 +7,7 @@ from roberta_jax.devices.absent_tpu import topology_devices
 from roberta_jax.devices.hardware import memory_bytes
 from roberta_jax.runs.config import ConfigSource, resolve_settings
 from roberta_jax.runs.overrides import Overrides
-from roberta_jax.runs.planned_step import PlannedStep, planned_architecture
+from roberta_jax.runs.planned_step import PlannedStep, planned_architecture, planned_start
 from roberta_jax.storage import PathLike
 
 
@@ -20,8 +20,10 @@ def plan(
 ) -> dict[str, Any]:
     """A fine-tuning config is planned for its worst batch: every example at full length."""
     settings = resolve_settings(config, overrides)
-    architecture = planned_architecture(settings, init)
-    step = PlannedStep(settings, architecture, topology_devices(topology) if topology else None)
+    start = planned_start(settings, init) if init else None
+    architecture = start.architecture if start else planned_architecture(settings, None)
+    absent_devices = topology_devices(topology) if topology else None
+    step = PlannedStep(settings, architecture, absent_devices, start)
     runtime, shape = step.runtime, step.shape(step.runtime.capacity.max_rows)
     devices, capacity = runtime.devices, memory_bytes(runtime.devices.first)
     micro_batch = shape.rows // devices.batch_shards

@@ -39,15 +39,19 @@ class Head(abc.ABC):
     tensor_names: ClassVar[Mapping[str, str]] = {}
     # The hub's name for what it does.
     pipeline: ClassVar[str] = "other"
-    # The task, and its settings, for a model with this head that was not trained here.
+    # The task for a model with this head that was not trained here.
     default_task: ClassVar[str]
-    default_settings: ClassVar[Mapping[str, Any]] = {}
     is_finetuned: ClassVar[bool] = True
     # Whether `combine` needs every member to have read the same tokens.
     combines_tokens: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         cls.kind = vars(cls).get("kind", cls.__name__)
+
+    @property
+    def default_settings(self) -> Mapping[str, Any]:
+        """Those of `default_task` that differ for this head."""
+        return {}
 
     @abc.abstractmethod
     def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:

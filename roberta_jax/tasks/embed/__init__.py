@@ -1,0 +1,1 @@
+"""Text embeddings: vectors from any model, and contrastive training on pairs."""

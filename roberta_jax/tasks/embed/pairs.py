@@ -1,0 +1,196 @@
+"""Read a table of pairs of texts, which may have hard negatives or a score."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from roberta_jax.errors import InputError
+from roberta_jax.tasks.reading import Reader
+from roberta_jax.text.readers.columns import ID_COLUMN, Columns
+from roberta_jax.text.readers.literals import unpacked
+from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.tables import read_table
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
+
+_FIRST, _SECOND, _NEGATIVES, _SCORE = "text", "text_pair", "negatives", "score"
+# A file's column is the first of these that it has.
+_FIRST_NAMES = (
+    *("anchor", "query", "sentence1", "question1", "question", "premise", "text1", "#1 String"),
+    _FIRST,
+)
+_SECOND_NAMES = (
+    *(_SECOND, "positive", "pos", "sentence2", "question2", "hypothesis", "text2", "#2 String"),
+    *("passage", "document", "answer"),
+)
+_SCORE_NAMES = (
+    *(_SCORE, "label", "labels", "similarity", "similarity_score", "relevance", "relevant"),
+    *("is_duplicate", "quality", "gold_label", "target", "match", "is_match"),
+)
+MAX_NUMBERED_NEGATIVES = 16
+_NEGATIVE_NAMES = (
+    *(_NEGATIVES, "negative", "neg", "hard_negative", "hard_negatives", "hard_neg"),
+    *(f"negative_{number}" for number in range(MAX_NUMBERED_NEGATIVES + 2)),
+)
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Pair:
+    """An anchor, its positive and any hard negatives. An input to `predict` has one text."""
+
+    texts: tuple[str, ...]
+    score: float | None = None
+    id: Any = None
+    where: str = dataclasses.field(default="", compare=False)
+    original_texts: tuple[str, ...] = ()  # Before augmentation.
+
+
+def same_text(text: str) -> str:
+    """Equal for texts that differ only in case or spacing."""
+    return " ".join(text.casefold().split())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pairs(Reader[Pair]):
+    text_columns: tuple[str, ...] = ()
+    label_column: str = _SCORE
+    id_column: str = ID_COLUMN
+    header: bool | None = None
+    # The keys whose columns a file may lack; see `with_standard_names`.
+    inherited: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.label_column in self.text_columns:
+            raise InputError(f"{self.label_column!r} is both a text column and the label column.")
+
+    def with_standard_names(self, keys: Collection[str]) -> Self:
+        return dataclasses.replace(self, inherited=tuple(keys))
+
+    def for_dev(self, train: Sequence[Pair]) -> Self:
+        """Pairs for training are often scored on a file of another kind."""
+        return self.with_standard_names(("text_columns", "label_column", "id_column"))
+
+    @property
+    def input_columns(self) -> Columns:
+        if self._names_are_fixed and len(self.text_columns) > 1:
+            raise InputError("A vector is of one text, so name one column in data.text_columns.")
+        column = (*self.text_columns, _FIRST)[0]
+        aliases = {} if self._names_are_fixed else {column: (_FIRST, "sentence", *_FIRST_NAMES)}
+        return Columns([column], header=self.header, aliases=aliases)
+
+    def parse_input(self, record: Record) -> Pair:
+        return Pair((record.text(self.input_columns.required[0]),))
+
+    def read(self, source: str, split: str, encoding: str) -> list[Pair]:
+        columns, negatives, scores = self._pair_columns()
+        pairs, lacking = [], []
+        for number, record in enumerate(read_table(source, columns, encoding)):
+            if any(map(record.is_empty, columns.required[:2])):
+                lacking.append(record.where)
+                continue
+            texts = [_one_text(record, column) for column in columns.required[:2]]
+            texts += _negatives(record, negatives)
+            own_id = record.values.get(self.id_column, number)
+            pairs.append(Pair(tuple(texts), _score(record, scores), own_id, record.where))
+        if lacking:
+            rows = counted(len(lacking), "row that lacks", "rows that lack")
+            logger.warning(f"Skipped {rows} one of its two texts, first at {lacking[0]}.")
+        return _with_useful_scores(pairs)
+
+    def _pair_columns(self) -> tuple[Columns, Sequence[str], Sequence[str]]:
+        """With the columns that may hold negatives, and those that may hold a score."""
+        if len(self.text_columns) == 1:
+            raise InputError(
+                "data.text_columns takes two columns for a pair, and then any of hard negatives."
+            )
+        first, second, *negatives = self.text_columns or (_FIRST_NAMES[0], _SECOND)
+        required, aliases = [first, second], {}
+        if self._names_are_fixed:
+            required += negatives
+        else:
+            aliases = {first: _FIRST_NAMES, second: _SECOND_NAMES}
+            negatives = [*dict.fromkeys([*negatives, *_NEGATIVE_NAMES])]
+        scores = [*dict.fromkeys([self.label_column, *_SCORE_NAMES])]
+        if self.label_column != _SCORE and "label_column" not in self.inherited:
+            scores = scores[:1]
+            required += scores
+        columns = Columns(required, header=self.header, aliases=aliases, sparse=required[2:])
+        # Without a header, a name could only match a text of the first row.
+        optional = [
+            column
+            for column in (*negatives, *scores)
+            if column.casefold() not in map(str.casefold, required)
+            and (columns.has_header or column.isdecimal())
+        ]
+        needs_id = self.id_column != ID_COLUMN and "id_column" not in self.inherited
+        columns = dataclasses.replace(columns, optional=optional).with_id(self.id_column, needs_id)
+        return columns, negatives, scores
+
+    @property
+    def _names_are_fixed(self) -> bool:
+        return bool(self.text_columns) and "text_columns" not in self.inherited
+
+    def as_row(self, example: Pair) -> dict[str, Any]:
+        first, second, *negatives = example.texts
+        return {
+            "id": example.id,
+            _FIRST: first,
+            _SECOND: second,
+            **({_NEGATIVES: negatives} if negatives else {}),
+            **({} if example.score is None else {_SCORE: example.score}),
+        }
+
+    def split_key(self, example: Pair) -> tuple[Hashable, Hashable]:
+        return same_text(example.texts[0]), None
+
+
+def _listed(record: Record, column: str) -> list[str] | None:
+    """A text such as `[1]` is no list of texts."""
+    cell = unpacked(record.values[column])
+    return cell if isinstance(cell, list) and all(isinstance(x, str) for x in cell) else None
+
+
+def _one_text(record: Record, column: str) -> str:
+    if (texts := _listed(record, column)) is None:
+        return record.text(column)
+    if len(texts) != 1:
+        raise record.error(f"a pair has a list of {len(texts)} texts. Give each a row of its own.")
+    return Record({column: texts[0]}, record.where).text(column)
+
+
+def _negatives(record: Record, columns: Sequence[str]) -> Iterator[str]:
+    for column in (x for x in columns if x in record.values and not record.is_empty(x)):
+        if column == _NEGATIVE_NAMES[-1] and columns[-2:] == [*_NEGATIVE_NAMES[-2:]]:
+            raise record.error(
+                f"over {MAX_NUMBERED_NEGATIVES} columns of negatives. Name those to use in "
+                f"data.text_columns, or give them as one list called {_NEGATIVES}."
+            )
+        listed = _listed(record, column)
+        cells = [record.values[column]] if listed is None else filter(str.strip, listed)
+        yield from (Record({column: cell}, record.where).text(column) for cell in cells)
+
+
+def _score(record: Record, columns: Sequence[str]) -> float | None:
+    column = next((x for x in columns if x in record.values), None)
+    if column is None or record.is_empty(column):
+        return None
+    written = str(record.values[column]).strip().casefold()
+    try:
+        return _TRUTHS[written] if written in _TRUTHS else record.number(column)
+    except InputError as error:
+        raise InputError(
+            f"{error} It is read as the pair's score. If every pair belongs together, delete "
+            "that column."
+        ) from None
+
+
+def _with_useful_scores(pairs: list[Pair]) -> list[Pair]:
+    scores: Mapping[float | None, Pair] = {pair.score: pair for pair in reversed(pairs)}
+    if None in scores and len(scores) > 1:
+        raise InputError(f"{scores[None].where}: this pair has no score, and others have.")
+    if scores.keys() == {1.0}:  # What is left of a label column once its matches are picked.
+        return [dataclasses.replace(pair, score=None) for pair in pairs]
+    return pairs
