@@ -13,6 +13,8 @@ def get_config() -> ConfigDict:
     config.data.update(
         text_columns=(),  # `text`, and `text_pair` if the file has it.
         label_column="label",
+        label_columns=(),  # Instead, a column of 0 and 1 for each label.
+        multi_label=placeholder(bool),  # The training data decides.
         id_column="id",
         header=placeholder(bool),
         regression=False,

@@ -32,7 +32,7 @@ def read_dev(
 def split_off_dev(
     reader: Reader, examples: list, share: float | None, seed: int
 ) -> tuple[list, list]:
-    dev = choose_dev([reader.split_key(example) for example in examples], share, seed)
+    dev = choose_dev(reader.split_keys(examples), share, seed)
     logger.info(
         f"No --dev was given, so part of --data is set aside; the run keeps it as {DEV_FILE}."
     )
@@ -75,6 +75,8 @@ class DevSet:
         margin = self.margin
         rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
         logger.info(f"Kept step {best['step']:,}: {rule} the highest dev {self.metric}.")
+        if remark := self.task.remark_on_best(best):
+            logger.info(remark)
         if "eval_warning" in best:
             logger.warning(best["eval_warning"])
 

@@ -32,6 +32,7 @@ _FREE_KEYS = (
     "data.pack",
     "data.text_columns",
     "data.label_column",
+    "data.label_columns",
     "data.id_column",
     "data.header",
 )
@@ -57,13 +58,15 @@ def run_finetuning(
     check_fit(settings, architecture)
     if started:
         settings = with_kept_recipe(settings, started.config)
+        settings = _with_kept_reading(settings, started)
+    reader = supervised_task(settings, started).reader
+    given = read_examples(reader, data, "train", encoding)
+    settings = settings.derived({f"data.{key}": x for key, x in reader.settled_keys(given).items()})
     task = supervised_task(settings, started)
 
     split_seed = begun_with.get("split_seed", SPLIT_SEED)
-    examples = _read(settings, task.reader, data, dev, encoding, split_seed)
+    examples = _with_dev(settings, task.reader, given, data, dev, encoding, split_seed)
     task = task.fitted_to(examples.train, examples.dev)
-    settled = task.reader.settled_keys(examples.train)
-    settings = settings.derived({f"data.{key}": value for key, value in settled.items()})
     dev_set = DevSet(run, task, examples.dev, settings.train.best_margin)
     on_leader("opening the workdir", dev_set.check_free)
 
@@ -100,6 +103,13 @@ def run_finetuning(
     return best
 
 
+def _with_kept_reading(settings: Settings, started: RunRecord) -> Settings:
+    """What the data decided when the run began holds, whatever the rules have become."""
+    key = "data.multi_label"
+    is_open = key in settings and settings[key] is None
+    return settings.derived({key: True}) if is_open and started.config.get(key) else settings
+
+
 def supervised_task(settings: Settings, started: RunRecord | None = None) -> Supervised:
     task = task_for(settings)
     assert isinstance(task, Supervised)
@@ -120,10 +130,15 @@ def make_training_set(
     )
 
 
-def _read(
-    settings: Settings, reader: Reader, data: str, dev: str | None, encoding: str, split_seed: int
+def _with_dev(
+    settings: Settings,
+    reader: Reader,
+    given: list,
+    data: str,
+    dev: str | None,
+    encoding: str,
+    split_seed: int,
 ) -> _Examples:
-    given = read_examples(reader, data, "train", encoding)
     if dev_examples := read_dev(reader, data, dev, encoding, given):
         refuse_keys({"data.dev_share"}.intersection(settings.given), "a run that has a dev set")
         training, split = given, {}

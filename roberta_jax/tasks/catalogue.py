@@ -6,6 +6,7 @@ from typing import Any
 
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.classify.glue import Glue
+from roberta_jax.tasks.classify.several_labels import SeveralLabels
 from roberta_jax.tasks.classify.task import Classify
 from roberta_jax.tasks.embed.task import Embed
 from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
@@ -29,6 +30,8 @@ TASKS: dict[str, type[Task]] = {
 def make_task(name: str, keys: Mapping[str, Any], own_class: type | None = None) -> Task:
     """`own_class` comes from the user's config, and takes the place of the catalogue's."""
     task_class = _checked(own_class) if own_class else TASKS[name.partition(":")[0]]
+    if task_class is Classify and (keys.get("multi_label") or keys.get("label_columns")):
+        task_class = SeveralLabels
     return task_class.configured(name, keys)
 
 

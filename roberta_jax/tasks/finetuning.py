@@ -49,7 +49,7 @@ class Finetuning:
         return {name: array[:, rows] for name, array in batch.items()}
 
     def evaluate(self, parameters: Parameters) -> Evaluation:
-        evaluation = score_examples(self.objective, self.runner, parameters, self.dev)
+        evaluation = score_examples(self.objective, self.runner, parameters, self.dev, tunes=True)
         scores, metric = evaluation.scores, self.objective.metric
         if metric not in scores:
             raise InputError(f"The metric {metric} is not among the scores: {', '.join(scores)}.")

@@ -15,16 +15,21 @@ Item = TypeVar("Item")
 NO_CLASS = -1
 
 
-def single_label(record: Record, column: str) -> Record | None:
-    """A record with just the label, out of the list that annotation tools put around it."""
+def cell_content(record: Record, column: str) -> Any:
+    """A list, if the cell holds or spells one."""
     value = unpacked(record.values.get(column))
-    if isinstance(value, dict) and "choices" in value:  # Label Studio.
-        value = value["choices"]
-    if isinstance(value, list):
+    is_from_label_studio = isinstance(value, dict) and "choices" in value
+    value = value["choices"] if is_from_label_studio else value
+    return list(value) if isinstance(value, tuple | set) else value
+
+
+def single_label(record: Record, column: str, advice: str = "Keep one.") -> Record | None:
+    """A record with just the label, out of the list that annotation tools put around it."""
+    if isinstance(value := cell_content(record, column), list):
         if len(value) > 1:
             raise record.error(
-                f"{column!r} holds {len(value)} labels, {value!r:.60}, and a model learns one for "
-                "each row. Keep one, or train a model for each label."
+                f"{column!r} holds {len(value)} labels, {value!r:.60}, and this model learns one "
+                f"for each row. {advice}"
             )
         value = value[0] if value else None
     label = Record({column: value}, record.where)

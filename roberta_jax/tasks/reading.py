@@ -59,6 +59,10 @@ class Reader(InputReader[Example]):
     def split_key(self, example: Example) -> tuple[Hashable, Hashable]:
         """The text that must stay on one side of a dev split, and the class to stratify by."""
 
+    def split_keys(self, examples: Sequence[Example]) -> list[tuple[Hashable, Hashable]]:
+        """For a reader whose `split_key` would depend on the other examples."""
+        return [*map(self.split_key, examples)]
+
     def has_splits(self, source: str) -> bool:
         """Whether `source` is a whole data set rather than one file."""
         return False

@@ -11,17 +11,23 @@ from roberta_jax.training.protocols import Evaluation
 
 
 def score_examples(
-    task: Supervised, runner: PredictionRunner, parameters: Parameters, examples: Sequence[Any]
+    task: Supervised,
+    runner: PredictionRunner,
+    parameters: Parameters,
+    examples: Sequence[Any],
+    tunes: bool = False,
 ) -> Evaluation:
+    """Only a run's own dev set `tunes`."""
     counts: collections.Counter[str] = collections.Counter()
     predictions = [
         task.for_scoring(example, prediction)
         for prediction, example in zip(runner(parameters, examples, counts), examples, strict=True)
     ]
+    predictions, choice = task.tuned_on(examples, predictions) if tunes else (predictions, {})
     scores = plain(task.score(examples, predictions)) if task.reader.is_labelled(examples) else {}
     if scores and (shortcoming := task.shortcoming(examples, predictions)):
         scores["warning"] = shortcoming
-    scores = {"examples": counts["examples"], **scores, "truncated": counts["truncated"]}
+    scores = {"examples": counts["examples"], **scores, **choice, "truncated": counts["truncated"]}
     return Evaluation(scores, predictions)
 
 

@@ -67,6 +67,20 @@ class Supervised(Task, Generic[Example]):
     def augmented(self, example: Example, rewrite: Rewrite) -> Example:
         raise InputError(f"{self.name} has no augmentation. Leave augment.method out.")
 
+    def tuned_on(
+        self, dev: Sequence[Example], predictions: list[Prediction]
+    ) -> tuple[list[Prediction], dict[str, Any]]:
+        """Choose on the dev set what training leaves open, such as thresholds.
+
+        Returns the predictions under that choice, and the choice, which joins the checkpoint's
+        scores. `Head.as_evaluated` finds it there.
+        """
+        return predictions, {}
+
+    def remark_on_best(self, evaluation: Mapping[str, Any]) -> str | None:
+        """What the user should know about the kept checkpoint's dev scores."""
+        return None
+
     def is_as_good(
         self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float
     ) -> bool:

@@ -14,17 +14,13 @@ from roberta_jax.model.heads.sentence import SentenceHead, single_labels
 from roberta_jax.text.class_names import same_name
 
 
-class Classification(SentenceHead):
-    kind = "classification"
+class ClassHead(SentenceHead):
+    """Its answers have a probability for each of `labels`."""
 
     @property
     def outputs(self) -> int:
         """A run is planned without data, and so for two classes."""
         return len(self.labels) or 2
-
-    def answer(self, logits: NDArray[np.float32]) -> Prediction:
-        probabilities = dict(zip(self.labels, softmax(logits).tolist(), strict=True))
-        return {"label": self.labels[logits.argmax()], "probabilities": probabilities}
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
         """The same classes keep their weights, in whatever order they come."""
@@ -37,17 +33,28 @@ class Classification(SentenceHead):
         output = {name: array[..., order] for name, array in parts["head"]["output"].items()}
         return parts | {"head": parts["head"] | {"output": output}}
 
+    def mean_probabilities(self, votes: Sequence[Vote]) -> dict[str, float]:
+        members = [_with_plain_names(decode(x)["probabilities"]) for x, decode in votes]
+        return {
+            label: float(np.mean([own.get(label, own[same_name(label)]) for own in members]))
+            for label in self.labels
+        }
+
+
+class Classification(ClassHead):
+    kind = "classification"
+
+    def answer(self, logits: NDArray[np.float32]) -> Prediction:
+        probabilities = dict(zip(self.labels, softmax(logits).tolist(), strict=True))
+        return {"label": self.labels[logits.argmax()], "probabilities": probabilities}
+
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self | None:
         labels, is_regression = single_labels(config), config.get("problem_type") == "regression"
         return cls(labels=labels) if len(labels) > 1 and not is_regression else None
 
     def combine(self, votes: Sequence[Vote]) -> Prediction:
-        members = [_with_plain_names(decode(x)["probabilities"]) for x, decode in votes]
-        means = {
-            label: float(np.mean([own.get(label, own[same_name(label)]) for own in members]))
-            for label in self.labels
-        }
+        means = self.mean_probabilities(votes)
         return {"label": max(means, key=means.__getitem__), "probabilities": means}
 
 

@@ -1,5 +1,92 @@
-from roberta_jax.model.heads.head import Head
+"""Any number of labels, each with a probability of its own."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.heads.classification import ClassHead
+from roberta_jax.model.heads.head import Prediction, Vote, label_config
+from roberta_jax.model.heads.sentence import MULTI_LABEL_PROBLEM, SequenceScorer, output_names
+
+logger = logging.getLogger(__name__)
 
 
-class MultiLabel(Head):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MultiLabel(ClassHead):
+    """Each label's threshold is taken off its logit, so it is given above a probability of 0.5.
+
+    An export has that in its biases, and so answers alike in any library.
+    """
+
+    # Of the training rows, the share that has each label. A new head starts by answering that.
+    shares: tuple[float, ...] = dataclasses.field(default=(), compare=False)
+    # Called late, because a resume has to open a run even if its newest checkpoint is damaged.
+    read_evaluation: Callable[[], Mapping[str, Any]] | None = dataclasses.field(
+        default=None, compare=False
+    )
+
     kind = "multi_label"
+    default_settings = {"data.multi_label": True}
+
+    def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
+        model = SequenceScorer(architecture, self.outputs, compute, rngs)
+        if self.shares:
+            model.head.output.bias = nnx.Param(jnp.asarray(logit(self.shares), jnp.float32))
+        return model
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind, "labels": self.labels}
+
+    def as_evaluated(self, read_evaluation: Callable[[], Mapping[str, Any]]) -> Self:
+        return dataclasses.replace(self, read_evaluation=read_evaluation)
+
+    @functools.cached_property
+    def threshold_logits(self) -> NDArray[np.float32]:
+        if self.read_evaluation:
+            if thresholds := self.read_evaluation().get("eval_thresholds"):
+                return logit([thresholds[label] for label in self.labels]).astype(np.float32)
+            logger.warning(
+                "This checkpoint was saved between evaluations, so it has no thresholds from the "
+                "dev set. Each is 0.5."
+            )
+        return np.zeros(len(self.labels), np.float32)
+
+    def answer(self, logits: NDArray[np.float32]) -> Prediction:
+        chances = expit((logits - self.threshold_logits).astype(float))
+        return _with_labels(dict(zip(self.labels, chances.tolist(), strict=True)))
+
+    def combine(self, votes: Sequence[Vote]) -> Prediction:
+        return _with_labels(self.mean_probabilities(votes))
+
+    @classmethod
+    def from_transformers(cls, config: TransformersConfig) -> Self | None:
+        is_this_kind = config.get("problem_type") == MULTI_LABEL_PROBLEM
+        return cls(labels=output_names(config)) if is_this_kind else None
+
+    def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
+        output = parameters["head"]["output"]
+        moved = output | {"bias": output["bias"] - self.threshold_logits}
+        config = {"problem_type": MULTI_LABEL_PROBLEM, **label_config(self.labels)}
+        return parameters | {"head": parameters["head"] | {"output": moved}}, config
+
+    def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
+        if "eval_thresholds" not in evaluation:
+            return None
+        return "The thresholds are in the export's biases: take each label that scores above 0.5."
+
+
+def _with_labels(probabilities: dict[str, float]) -> Prediction:
+    given = [label for label, chance in probabilities.items() if chance > 0.5]
+    labels = sorted(given, key=probabilities.__getitem__, reverse=True)
+    return {"labels": labels, "probabilities": probabilities}

@@ -15,6 +15,8 @@ from roberta_jax.model.heads.head import Head
 from roberta_jax.model.layers import Dense
 from roberta_jax.text.class_names import same_name
 
+MULTI_LABEL_PROBLEM = "multi_label_classification"
+
 
 class FirstTokenLayers(nnx.Module):
     def __init__(self, hidden: int, outputs: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
@@ -85,9 +87,11 @@ class SentenceHead(Head):
 
 def single_labels(config: TransformersConfig) -> tuple[str, ...]:
     """The names of a model's outputs; none if a text may have several."""
-    if config.get("problem_type") == "multi_label_classification":
-        return ()
-    # Transformers leaves the names out when they are its defaults.
+    return () if config.get("problem_type") == MULTI_LABEL_PROBLEM else output_names(config)
+
+
+def output_names(config: TransformersConfig) -> tuple[str, ...]:
+    """Transformers leaves the names out when they are its defaults."""
     names = config.get("id2label") or {
         number: f"LABEL_{number}" for number in range(config.get("num_labels", 2))
     }

@@ -27,3 +27,10 @@ def numbers_as_good(scores: Scores, highest: Scores, margin: float) -> bool:
     then, now = highest["pearson"], scores["pearson"]
     error = math.hypot(1 - then**2, 1 - now**2) / math.sqrt(scores["examples"])
     return then - now <= margin * error and not now <= 0 < then
+
+
+def label_sets_as_good(scores: Scores, highest: Scores, margin: float) -> bool:
+    then, now = highest["micro_f1"], scores["micro_f1"]
+    given = sum(row["examples"] for row in scores["per_class"].values())
+    error = math.sqrt(sum(x * (1 - x) for x in (then, now)) / max(given, 1))
+    return then - now <= margin * error and not now <= scores["constant_baseline"] < then

@@ -22,6 +22,7 @@ from roberta_jax.wording import counted
 logger = logging.getLogger(__name__)
 
 STANDARD_COLUMNS = ("text", "text_pair")
+_ADVICE_ON_SEVERAL = "Keep one, or train with data.multi_label=true."
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum)\W*", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
@@ -29,12 +30,18 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 @dataclasses.dataclass(frozen=True, slots=True)
 class Labelled:
     texts: tuple[str, ...]
-    label: Any = None  # A class name, a number, or None.
+    label: Any = None  # A class name, a tuple of them, a number, or None.
     id: Any = None
     part: str = ""  # Which of a task's dev sets it belongs to.
     where: str = dataclasses.field(default="", compare=False)
     # Every class in its file's own order, where the file has one.
     classes: Sequence[str] = dataclasses.field(default=(), compare=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if isinstance(self.label, tuple):
+            return self.label
+        return (self.label,) if isinstance(self.label, str) else ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,6 +60,11 @@ class LabelledTexts(Reader[Labelled]):
             raise InputError("data.text_columns takes one column, or two for a pair.")
         if self.label_column in self.text_columns:
             raise InputError(f"{self.label_column!r} is both a text column and the label column.")
+
+    @property
+    def has_several(self) -> bool:
+        """Whether the settings say that a row may have several labels."""
+        return False
 
     @property
     def input_columns(self) -> Columns:
@@ -81,27 +93,34 @@ class LabelledTexts(Reader[Labelled]):
         if self.regression or self.has_begun:
             return reader
         # As a resume reads it: a file's class names give way to the training data's numbers.
-        return dataclasses.replace(reader, known_labels=tuple({x.label for x in train} - {None}))
+        known = dict.fromkeys(label for example in train for label in example.names)
+        return dataclasses.replace(reader, known_labels=tuple(known))
 
     def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
+        return self._examples(self._records(source, split, encoding))
+
+    def _records(self, source: str, split: str, encoding: str) -> list[Record]:
         if is_tfds(source):
-            return self._examples(read_tfds(source, "train" if split == "train" else "test"))
+            return list(read_tfds(source, "train" if split == "train" else "test"))
         records = list(read_table(source, self.labelled_columns, encoding))
         # JSON objects may leave their label out, but not all of them.
         if records and not any(self.label_column in record.values for record in records):
             names = (records[0].row and records[0].row.names) or ()
             raise self.labelled_columns.missing(names, records[0].where, self.label_column)
-        return self._examples(records)
+        return records
 
     def _examples(self, records: Iterable[Record], part: str = "") -> list[Labelled]:
         if self.regression:
             records = _numeric_records(records, self.label_column, self.id_column)
-        rows = [(x, self._example(x, number, part)) for number, x in enumerate(records)]
+        rows = [(x, self._example(x, self._label(x), n, part)) for n, x in enumerate(records)]
         examples = without_unlabelled(rows, lambda example: example.label)
         if not self.regression:
             examples = self._in_one_spelling(examples)
         elif not self.has_begun:
             examples = _measurements(examples)
+        return self._with_checked_texts(examples)
+
+    def _with_checked_texts(self, examples: list[Labelled]) -> list[Labelled]:
         if odd := next((x for x in examples if len(x.texts) != len(examples[0].texts)), None):
             raise InputError(f"{odd.where}: either every row has a text_pair, or none has.")
         if examples and not any(text.strip() for x in examples for text in x.texts):
@@ -113,8 +132,8 @@ class LabelledTexts(Reader[Labelled]):
             )
         return examples
 
-    def _example(self, record: Record, number: int, part: str) -> Labelled:
-        label, columns = self._label(record), self.input_columns
+    def _example(self, record: Record, label: Any, number: int, part: str = "") -> Labelled:
+        columns = self.input_columns
         is_blank = label is None and all(map(record.is_empty, columns.required))
         return Labelled(
             ("",) * len(columns.required) if is_blank else self.parse_input(record).texts,
@@ -135,7 +154,7 @@ class LabelledTexts(Reader[Labelled]):
         written = str(record.values.get(column)).strip()
         if not names and not record.is_empty(column) and written in self._own_classes:
             return written
-        if not (label := single_label(record, column)):
+        if not (label := single_label(record, column, _ADVICE_ON_SEVERAL)):
             return None
         if self.regression:
             return label.number(column)
@@ -152,14 +171,18 @@ class LabelledTexts(Reader[Labelled]):
         return () if names and _needs_numbers(self.known_labels, tuple(names)) else names
 
     def _in_one_spelling(self, examples: list[Labelled]) -> list[Labelled]:
-        spelling = one_spelling({example.label for example in examples} - {None})
-        renamed = {a: b for a, b in spelling.items() if a != b and a not in self._own_classes}
-        for old, new in renamed.items():
-            logger.info(f"The label {old!r} is read as {new!r}.")
+        renamed = self._respellings({example.label for example in examples} - {None})
         return [
             dataclasses.replace(x, label=renamed[x.label]) if x.label in renamed else x
             for x in examples
         ]
+
+    def _respellings(self, labels: Collection[str]) -> dict[str, str]:
+        spelling = one_spelling(labels)
+        renamed = {a: b for a, b in spelling.items() if a != b and a not in self._own_classes}
+        for old, new in renamed.items():
+            logger.info(f"The label {old!r} is read as {new!r}.")
+        return renamed
 
     def parse_input(self, record: Record) -> Labelled:
         columns = self.input_columns

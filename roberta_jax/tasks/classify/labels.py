@@ -10,7 +10,6 @@ from roberta_jax.text.class_names import MAX_CLASSES, plain_name, same_name
 
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+")
-_JOINER = re.compile(r" ?[,;|#] ?")
 # More classes than this, named like 3.25, are surely measurements.
 MAX_DECIMAL_CLASSES = 12
 
@@ -29,7 +28,6 @@ def one_spelling(labels: Collection[str]) -> dict[str, str]:
 def collect_labels(first_seen: Mapping[str, str], order: Sequence[str] = ()) -> tuple[str, ...]:
     """Takes where each label first occurs. Returns the labels in `order`, or a natural one."""
     labels = sorted(first_seen)
-    _refuse_joined(first_seen)
     spellings: dict[str, str] = {}
     for label in labels:
         if (other := spellings.setdefault(same_name(label), label)) != label:
@@ -50,21 +48,6 @@ def collect_labels(first_seen: Mapping[str, str], order: Sequence[str] = ()) -> 
     if numbers.keys() >= spellings.keys():
         return tuple(sorted(labels, key=lambda label: numbers[same_name(label)]))
     return tuple(sorted(labels, key=int) if all(map(_INTEGER.fullmatch, labels)) else labels)
-
-
-def _refuse_joined(first_seen: Mapping[str, str]) -> None:
-    """`a,b` is several labels if `a` and `b` are labels too, or if `b,a` is one."""
-    parts = {label: tuple(_JOINER.split(same_name(label))) for label in first_seen}
-    known = set(parts.values())
-    orders = collections.Counter(frozenset(x) for x in known if len(set(x)) > 1)
-    for label, own in parts.items():
-        if len(own) > 1 and (all((x,) in known for x in own) or orders[frozenset(own)] > 1):
-            advice = ", or for numbers set data.regression=true" * bool(_DECIMAL.fullmatch(label))
-            raise InputError(
-                f"{first_seen[label]}: {label!r:.60} joins several labels, and a model learns one "
-                "for each row. Keep one, or train a model for each label. If it is one class, "
-                f"name it without `,` `;` `|` and `#`{advice}."
-            )
 
 
 def class_weights(

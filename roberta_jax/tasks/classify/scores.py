@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from roberta_jax.tasks.classify.thresholds import Ticks
+
 # A trained classifier is about as sure as it is right, or surer.
 UNDERTRAINED_GAP = 0.2
 
@@ -102,4 +104,46 @@ def number_shortcoming(gold: Sequence[float], predicted: Sequence[float]) -> str
     return (
         f"The model has collapsed to one answer, about {np.mean(predicted):.4g}. Try a lower "
         "optimizer.learning_rate or more epochs."
+    )
+
+
+def score_label_sets(gold: Ticks, predicted: Ticks, labels: Sequence[str]) -> dict[str, Any]:
+    """`macro_f1` averages the labels that occur, in the data or in the answers."""
+    counts = (ticks.sum(axis=0).tolist() for ticks in (gold & predicted, predicted, gold))
+    per_class = {
+        label: {
+            "precision": hits / max(answers, 1),
+            "recall": hits / max(examples, 1),
+            "f1": 2 * hits / (answers + examples),
+            "examples": examples,
+        }
+        for label, hits, answers, examples in zip(labels, *counts, strict=True)
+        if answers or examples
+    }
+    return {
+        "micro_f1": micro_f1(gold, predicted),
+        "macro_f1": sum(row["f1"] for row in per_class.values()) / max(len(per_class), 1),
+        "accuracy": float((gold == predicted).all(axis=1).mean()),
+        "constant_baseline": _constant_baseline(gold),
+        "per_class": per_class,
+    }
+
+
+def micro_f1(gold: Ticks, predicted: Ticks) -> float:
+    return float(2 * (gold & predicted).sum() / max(gold.sum() + predicted.sum(), 1))
+
+
+def _constant_baseline(gold: Ticks) -> float:
+    """The highest micro F1 of one answer for all rows, which is some of the commonest labels."""
+    hits = np.sort(gold.sum(axis=0))[::-1].cumsum()
+    return float(np.max(2 * hits / (len(gold) * np.arange(1, len(hits) + 1) + hits[-1])))
+
+
+def label_set_shortcoming(gold: Ticks, predicted: Ticks) -> str | None:
+    score, baseline = micro_f1(gold, predicted), _constant_baseline(gold)
+    if score > baseline or (gold == gold[0]).all():
+        return None
+    return (
+        f"The model does no better than guessing: its micro F1 is {score:.3f}, and the same answer "
+        f"for every row would get {baseline:.3f}. Try more examples or epochs."
     )

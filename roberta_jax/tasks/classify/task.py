@@ -1,10 +1,6 @@
 """A class or a number for a text, or for a pair of texts."""
 
-import collections
 import dataclasses
-import functools
-import heapq
-import logging
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -21,7 +17,7 @@ from roberta_jax.model.heads.classification import Classification
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.model.heads.regression import Regression
 from roberta_jax.tasks.classify.close_scores import classes_as_good, numbers_as_good
-from roberta_jax.tasks.classify.labelled_texts import Labelled, LabelledTexts
+from roberta_jax.tasks.classify.labelled_texts import Labelled
 from roberta_jax.tasks.classify.labels import class_weights, collect_labels
 from roberta_jax.tasks.classify.scores import (
     class_shortcoming,
@@ -29,29 +25,19 @@ from roberta_jax.tasks.classify.scores import (
     score_classes,
     score_numbers,
 )
+from roberta_jax.tasks.classify.text_task import TextTask, with_likeliest
 from roberta_jax.tasks.scoring import accuracy_by_part
-from roberta_jax.tasks.supervised import Supervised
-from roberta_jax.text.augment.augmentation import Rewrite
 from roberta_jax.text.class_names import same_name
-from roberta_jax.text.tokenizers.framing import LONGEST_FRAMING
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 from roberta_jax.training.protocols import Terms
-from roberta_jax.wording import counted
 
-logger = logging.getLogger(__name__)
-
-CLASSES_SHOWN = 20
-# Scoring holds every prediction, which would take memory for examples times classes.
-KEPT_CLASSES = 100
 _LEAST_PROBABILITY = 1e-38  # A float32 softmax may round less to 0.
 _YES = ("1", "label_1", "true", "yes", "pos", "positive")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classify(Supervised[Labelled]):
-    reader: LabelledTexts = LabelledTexts()
+class Classify(TextTask):
     head: Classification | Regression = Classification()
-    class_weights: tuple[str, ...] = ()
     weight_by_class: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     fields = Fields(by_slot={"target": 0.0, "weight": 0.0})
@@ -62,43 +48,29 @@ class Classify(Supervised[Labelled]):
         return dataclasses.replace(task, head=Regression()) if task.regression else task
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reader.has_several:
+            raise InputError(
+                f"{type(self).__name__} learns one class for each row, and so cannot have "
+                "data.multi_label, or rows with several labels."
+            )
         if self.regression and self.class_weights:
             raise InputError("data.class_weights has no meaning with data.regression.")
-        if self.max_length < (least := LONGEST_FRAMING.size(2) + 2):
-            raise InputError(f"data.max_length must be at least {least}, to hold a pair of texts.")
 
     @property
     def regression(self) -> bool:
         return self.reader.regression
 
     def fitted_to(self, train: Sequence[Labelled], dev: Sequence[Labelled]) -> Self:
-        if len(dev[0].texts) != len(train[0].texts):
-            raise InputError(f"{dev[0].where}: only one of --data and --dev has a text_pair.")
+        self._check_same_texts(train, dev)
         fitted = dataclasses.replace(self, head=self._new_head(train))
         if self.regression:
             return fitted
         fitted._check_labels(dev, "does not occur in the training data")
+        self._describe_labels(train, ("class", "classes"))
         seen = [example.label for example in train]
-        counts = collections.Counter(seen).most_common()
-        self._check_lone_labels(train, [label for label, count in counts if count == 1])
-        shown = ", ".join(f"{label!r} {count:,}" for label, count in counts[:CLASSES_SHOWN])
-        logger.info(f"{len(counts):,} classes: {shown}{', ...' * (len(counts) > CLASSES_SHOWN)}.")
         weights = class_weights(self.class_weights, fitted.head.labels, seen)
         return dataclasses.replace(fitted, weight_by_class=weights)
-
-    def _check_lone_labels(self, train: Sequence[Labelled], lone: Sequence[str]) -> None:
-        is_guess = self.reader.header is None and self.reader.labelled_columns.by_position
-        if is_guess and train[0].label in lone:
-            raise InputError(
-                f"{train[0].where}: no other row has the label {train[0].label!r}, so this may be "
-                "a header. Set data.header to true or false."
-            )
-        if lone:
-            where = next(example.where for example in train if example.label == lone[0])
-            logger.warning(
-                f"{counted(len(lone), 'class has', 'classes have')} one example, such as "
-                f"{lone[0]!r} at {where}."
-            )
 
     def _new_head(self, train: Sequence[Labelled]) -> Classification | Regression:
         if not self.regression:
@@ -112,47 +84,10 @@ class Classify(Supervised[Labelled]):
             raise InputError(f"Every training example has the value {low:g}; nothing to learn.")
         return Regression(value_range=(low, high))
 
-    @functools.cached_property
-    def _class_ids(self) -> dict[str, int]:
-        ids = {same_name(label): index for index, label in enumerate(self.head.labels)}
-        # Transformers calls classes that were never named LABEL_0, LABEL_1 and so on.
-        return {name.removeprefix("label_"): index for name, index in ids.items()} | ids
-
-    def _class_id(self, label: str) -> int:
-        """A stored model may have two classes that are one name, so its own spelling wins."""
-        return self._exact_ids.get(label, self._class_ids[same_name(label)])
-
-    @functools.cached_property
-    def _exact_ids(self) -> dict[str, int]:
-        return {label: index for index, label in enumerate(self.head.labels)}
-
-    def _check_labels(self, examples: Sequence[Labelled], problem: str) -> None:
-        for example in examples:
-            if isinstance(example.label, str) and same_name(example.label) not in self._class_ids:
-                known = ", ".join(self.head.labels[:CLASSES_SHOWN])
-                raise InputError(
-                    f"{example.where}: the label {example.label!r} {problem} ({known})."
-                )
-
     def check_scorable(self, examples: Sequence[Labelled], tokenizer: Tokenizer) -> None:
         if self.regression and self.head.labels:
             raise InputError(f"The model gives {len(self.head.labels)} values; use `predict`.")
         self._check_labels(examples, "is not one of the model's")
-
-    def augmented(self, example: Labelled, rewrite: Rewrite) -> Labelled:
-        texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
-        return dataclasses.replace(example, texts=texts)
-
-    def encode(self, examples: Sequence[Labelled], tokenizer: Tokenizer) -> list[list[Encoded]]:
-        texts = [text for example in examples for text in example.texts]
-        ids = iter(tokenizer.encode(texts, enough=self.max_length))
-        encoded = []
-        for example in examples:
-            parts = [next(ids) for _ in example.texts]
-            kept = _shortened(parts, self.max_length - tokenizer.framing.size(len(parts)))
-            cut = sum(map(len, parts)) - sum(map(len, kept))
-            encoded.append([Encoded(tokenizer.frame(*kept), self._targets(example), cut=cut)])
-        return encoded
 
     def _targets(self, example: Labelled) -> Mapping[str, float]:
         if example.label is None:
@@ -161,14 +96,6 @@ class Classify(Supervised[Labelled]):
             return {"target": self.head.target(example.label), "weight": 1.0}
         target = float(self._class_id(example.label))
         return {"target": target, "weight": self.weight_by_class.get(example.label, 1.0)}
-
-    def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
-        return Outputs(
-            by_slot=model(batch["input_ids"], batch["example_ids"], batch["starts"], key)
-        )
-
-    def weights(self, batch: Batch) -> Terms:
-        return {"label": batch["weight"].sum()}
 
     def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
         logits, targets = self.outputs(model, batch, key).by_slot, batch["target"]
@@ -200,10 +127,7 @@ class Classify(Supervised[Labelled]):
         if example.label is not None:
             chance = max(chances[self._gold(example)], _LEAST_PROBABILITY)
             prediction = prediction | {"_loss": -math.log(chance)}
-        if len(chances) <= KEPT_CLASSES:
-            return prediction
-        likeliest = heapq.nlargest(KEPT_CLASSES, chances, key=chances.__getitem__)
-        return prediction | {"probabilities": {label: chances[label] for label in likeliest}}
+        return with_likeliest(prediction)
 
     def _gold(self, example: Labelled) -> str:
         return self.head.labels[self._class_id(example.label)]
@@ -241,14 +165,3 @@ class Classify(Supervised[Labelled]):
         if len(self.head.labels) != 2:
             return None
         return min(self.head.labels, key=lambda x: (same_name(x) not in _YES, gold.count(x)))
-
-
-def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:
-    """Cut the longer text first, as Transformers does."""
-    if len(parts) == 1:
-        return [parts[0][:room]]
-    first, second = parts
-    shorter = min(len(first), len(second), room // 2)
-    if len(first) > len(second):
-        return [first[: room - shorter], second[:shorter]]
-    return [first[:shorter], second[: room - shorter]]

@@ -1,0 +1,166 @@
+"""Any number of labels for a text, or for a pair of texts."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit
+
+from roberta_jax.batching.encoded import Encoded, Fields, Outputs
+from roberta_jax.devices.sharding import Batch
+from roberta_jax.errors import InputError
+from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.heads.head import Prediction
+from roberta_jax.model.heads.multi_label import MultiLabel
+from roberta_jax.tasks.classify.close_scores import label_sets_as_good
+from roberta_jax.tasks.classify.labelled_texts import Labelled
+from roberta_jax.tasks.classify.labels import collect_labels
+from roberta_jax.tasks.classify.scores import label_set_shortcoming, micro_f1, score_label_sets
+from roberta_jax.tasks.classify.text_task import TextTask, with_likeliest
+from roberta_jax.tasks.classify.thresholds import choose_thresholds, cross_validated
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+from roberta_jax.training.protocols import Terms
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
+
+_LARGEST_LOGIT = 36.0  # Beyond it, a float64 probability is 1.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SeveralLabels(TextTask):
+    head: MultiLabel = MultiLabel()
+
+    metric = "micro_f1"
+    prediction_fields = ("labels", "probabilities")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.class_weights:
+            raise InputError(
+                "data.class_weights is for one class in each row. With several labels, each "
+                "label's threshold makes up for how rare it is. Leave it out."
+            )
+
+    @property
+    def fields(self) -> Fields:
+        return Fields(by_slot={"target": np.zeros(self.head.outputs, bool), "weight": 0.0})
+
+    def fitted_to(self, train: Sequence[Labelled], dev: Sequence[Labelled]) -> Self:
+        self._check_same_texts(train, dev)
+        counts = collections.Counter(label for example in train for label in example.names)
+        # A resumed run keeps its labels.
+        labels = self.head.labels if counts.keys() <= {*self.head.labels} else _labels_of(train)
+        shares = tuple((counts[label] + 0.5) / (len(train) + 1) for label in labels)
+        fitted = dataclasses.replace(self, head=MultiLabel(labels=labels, shares=shares))
+        fitted._check_labels(dev, "does not occur in the training data")
+        self._describe_labels(train, ("label", "labels"))
+        if unseen := [label for label in labels if not counts[label]]:
+            logger.warning(
+                f"{counted(len(unseen), 'label has', 'labels have')} no training example, such as "
+                f"{unseen[0]!r}."
+            )
+        return fitted
+
+    def check_scorable(self, examples: Sequence[Labelled], tokenizer: Tokenizer) -> None:
+        self._check_labels(examples, "is not one of the model's")
+
+    def _ticks(self, labels: Sequence[str]) -> NDArray[np.bool_]:
+        ticks = np.zeros(len(self.head.labels), bool)
+        ticks[[*map(self._class_id, labels)]] = True
+        return ticks
+
+    def _targets(self, example: Labelled) -> Mapping[str, ArrayLike]:
+        if example.label is None:
+            return {}
+        return {"target": self._ticks(example.label), "weight": _weight(example)}
+
+    def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
+        logits = self.outputs(model, batch, key).by_slot
+        losses = optax.sigmoid_binary_cross_entropy(logits, batch["target"].astype(logits.dtype))
+        return {"label": jnp.sum(losses.sum(axis=-1), where=batch["weight"] > 0)}
+
+    def decode(
+        self, example: Labelled, sequences: list[Encoded], outputs: list[Outputs]
+    ) -> Prediction:
+        return self.head.answer(outputs[0].by_slot)
+
+    def for_scoring(self, example: Labelled, prediction: Prediction) -> Prediction:
+        logits = logit([*prediction["probabilities"].values()]).astype(np.float32)
+        return with_likeliest(prediction) | {
+            "_logits": logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        }
+
+    def tuned_on(
+        self, dev: Sequence[Labelled], predictions: list[Prediction]
+    ) -> tuple[list[Prediction], dict[str, Any]]:
+        logits, gold = np.stack([x["_logits"] for x in predictions]), self._gold(dev)
+        thresholds = choose_thresholds(logits, gold)
+        tuned = [
+            self.for_scoring(example, self.head.answer(own))
+            for example, own in zip(dev, logits - thresholds.astype(np.float32), strict=True)
+        ]
+        return tuned, {
+            "cross_validated_micro_f1": micro_f1(gold, cross_validated(logits, gold)),
+            "thresholds": dict(zip(self.head.labels, expit(thresholds).tolist(), strict=True)),
+        }
+
+    def remark_on_best(self, evaluation: Mapping[str, Any]) -> str | None:
+        tuned, fair = evaluation["eval_micro_f1"], evaluation["eval_cross_validated_micro_f1"]
+        if round(fair, 3) >= round(tuned, 3):
+            return None
+        return (
+            f"The thresholds were chosen on the dev set, which flatters its micro F1 of {tuned:.3f}. "
+            f"With each row's thresholds chosen on other rows it is {fair:.3f}."
+        )
+
+    def _gold(self, examples: Sequence[Labelled]) -> NDArray[np.bool_]:
+        return np.stack([self._ticks(example.label) for example in examples])
+
+    def _predicted(self, predictions: Sequence[Prediction]) -> NDArray[np.bool_]:
+        return np.stack([self._ticks(prediction["labels"]) for prediction in predictions])
+
+    def score(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        gold = self._gold(examples)
+        total = sum(
+            float(np.logaddexp(0, np.where(ticks, -x["_logits"], x["_logits"])).sum())
+            for ticks, x in zip(gold, predictions, strict=True)
+        )
+        scores = score_label_sets(gold, self._predicted(predictions), self.head.labels)
+        return scores | {"loss": total / sum(map(_weight, examples))}
+
+    def is_as_good(
+        self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float
+    ) -> bool:
+        return margin > 0 and label_sets_as_good(scores, highest, margin)
+
+    def shortcoming(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> str | None:
+        return label_set_shortcoming(self._gold(examples), self._predicted(predictions))
+
+
+def _weight(example: Labelled) -> float:
+    """The loss is per label that a row has. Per output, its gradient would shrink with the number
+    of labels, until Adam's epsilon slowed the updates."""
+    return float(max(1, len(example.label)))
+
+
+def _labels_of(train: Sequence[Labelled]) -> tuple[str, ...]:
+    """Those that the file declares count even without an example."""
+    first_seen = dict.fromkeys(train[0].classes, train[0].where)
+    first_seen |= {label: x.where for x in reversed(train) for label in x.names}
+    if len(first_seen) < 2:
+        raise InputError(
+            f"The training data has only the label {min(first_seen)!r}. For a yes or no, give each "
+            "row one of two classes, and leave data.multi_label out."
+        )
+    return collect_labels(first_seen, train[0].classes)
