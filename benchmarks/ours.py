@@ -73,7 +73,7 @@ def finetune(given: argparse.Namespace) -> Work:
     task = task.fitted_to(examples, examples)
     runtime = make_runtime(config, architecture, task.head, True, jax.devices()[:1])
     training_set = make_training_set(config, task, tokenizer, examples)
-    config = with_chosen_recipe(config, architecture, len(training_set))
+    config = with_chosen_recipe(config, task, architecture, len(training_set))
     layouts = training_set.choose_layouts(runtime.capacity, config.data.pack)
     runner = runtime.prediction_runner(task, tokenizer, config.data.pack)
     finetuning = Finetuning(task, training_set, layouts, [], runner, runtime.devices)

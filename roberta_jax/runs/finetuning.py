@@ -72,7 +72,7 @@ def run_finetuning(
 
     training_set = make_training_set(settings, task, tokenizer, examples.train)
     longest = training_set.extent.longest
-    settings = with_chosen_recipe(settings, architecture, len(training_set))
+    settings = with_chosen_recipe(settings, task, architecture, len(training_set))
     settings = with_memory_for(longest, settings)
     runtime = make_runtime(settings, architecture, task.head, training=True)
     layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack)

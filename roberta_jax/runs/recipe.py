@@ -9,6 +9,7 @@ import numpy as np
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.runs.overrides import LENGTH_KEYS
 from roberta_jax.runs.settings import Settings
+from roberta_jax.tasks.supervised import Supervised
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +36,14 @@ def with_kept_recipe(settings: Settings, begun_with: Mapping[str, Any]) -> Setti
     return settings.derived(kept)
 
 
-def with_chosen_recipe(settings: Settings, architecture: Architecture, examples: int) -> Settings:
+def with_chosen_recipe(
+    settings: Settings, task: Supervised, architecture: Architecture, examples: int
+) -> Settings:
     """Fill in the length and the rate if they are open."""
     updates_per_epoch, reasons = examples / settings.train.batch_size, []
     if settings.train.steps is None and settings.train.epochs is None:
-        settings = settings.derived({"train.epochs": epochs_for(updates_per_epoch)})
+        epochs = task.default_epochs(updates_per_epoch) or epochs_for(updates_per_epoch)
+        settings = settings.derived({"train.epochs": epochs})
         reasons.append(f"train.epochs={settings.train.epochs:g} for {examples:,} examples")
     if settings[_RATE] is None:
         updates = settings.train.steps or settings["train.epochs"] * updates_per_epoch

@@ -64,6 +64,10 @@ class Supervised(Task, Generic[Example]):
         """What the batch size counts."""
         return examples
 
+    def default_epochs(self, updates_per_epoch: float) -> float | None:
+        """None leaves it to the rule for a new head."""
+        return None
+
     def augmented(self, example: Example, rewrite: Rewrite) -> Example:
         raise InputError(f"{self.name} has no augmentation. Leave augment.method out.")
 

@@ -120,21 +120,6 @@ def test_race_skips_a_question_without_an_answer(tmp_path, caplog):
     assert "Skipped 1 row without a label" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "both",
-    [
-        *(f"wet{joiner}cold" for joiner in (",", ", ", ";", "|", "#")),
-        ["wet", "cold"],
-        "['wet' 'cold']",
-        "('wet', 'cold')",
-        '{"choices": ["wet", "cold"]}',
-    ],
-)
-def test_several_labels_are_refused(tmp_path, both):
-    with pytest.raises(InputError, match="line 4: .* a model learns one for each row"):
-        read(save(tmp_path / "a.csv", ["wet", "cold", both]))
-
-
 def test_a_range_in_brackets_is_one_class(tmp_path):
     labels = ["[18 - 25]", "[26 - 35]"]
     assert read(save(tmp_path / "a.csv", labels))[0] == labels
@@ -143,8 +128,6 @@ def test_a_range_in_brackets_is_one_class(tmp_path):
 def test_a_class_may_have_a_comma_in_its_name(tmp_path):
     labels = ["C#", "C", "Arts, crafts", "Arts, music", "Arts"]
     assert read(save(tmp_path / "a.csv", labels))[0] == labels
-    with pytest.raises(InputError, match="joins several labels"):
-        read(save(tmp_path / "a.csv", ["wet,cold", "cold,wet"]))
 
 
 @pytest.mark.parametrize(

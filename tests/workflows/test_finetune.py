@@ -249,7 +249,7 @@ GOOD = "text,label\na,x\nb,y\nc,x\nd,y\n"
     [
         ("body,label\na,x\n", None, {}, "train.csv, line 1: no column 'text'"),
         (GOOD + "e\n", None, {}, "train.csv, line 6: 1 field "),
-        (GOOD + "e,x|y\n", None, {}, "train.csv, line 6: .* joins several labels"),
+        (GOOD + "e,x|y\nf,x|z\n", None, {}, "train.csv, line 6: .* data.multi_label"),
         (GOOD + "e,X\n", GOOD, {}, "spelled"),
         (GOOD, "text,label\na,x\nb,z\n", {}, "dev.csv, line 3: the label 'z' does not occur"),
         ("text,label\na,x\nb,x\n", GOOD, {}, "two are needed"),

@@ -116,8 +116,8 @@ class SeveralLabels(TextTask):
         if round(fair, 3) >= round(tuned, 3):
             return None
         return (
-            f"The thresholds were chosen on the dev set, which flatters its micro F1 of {tuned:.3f}. "
-            f"With each row's thresholds chosen on other rows it is {fair:.3f}."
+            f"The thresholds were chosen on the dev set, which flatters its micro F1 of "
+            f"{tuned:.3f}. With each row's thresholds chosen on other rows it is {fair:.3f}."
         )
 
     def _gold(self, examples: Sequence[Labelled]) -> NDArray[np.bool_]:
