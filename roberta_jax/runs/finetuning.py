@@ -12,7 +12,7 @@ from roberta_jax.model.heads import stored_head
 from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
 from roberta_jax.runs.configured import augmentation_for, own_head, task_for
 from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
-from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults
+from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults, with_own_pooling
 from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.recipe import with_chosen_recipe, with_kept_recipe
 from roberta_jax.runs.runtime import check_fit, make_runtime
@@ -62,7 +62,7 @@ def run_finetuning(
     reader = supervised_task(settings, started).reader
     given = read_examples(reader, data, "train", encoding)
     settings = settings.derived({f"data.{key}": x for key, x in reader.settled_keys(given).items()})
-    task = supervised_task(settings, started)
+    task, settings = with_own_pooling(supervised_task(settings, started), settings, start)
 
     split_seed = begun_with.get("split_seed", SPLIT_SEED)
     examples = _with_dev(settings, task.reader, given, data, dev, encoding, split_seed)
