@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from roberta_jax.errors import InputError
 from roberta_jax.runs.overrides import as_names
 from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.tasks.tag.tagged_texts import holds_entities
 from roberta_jax.text.augment.augmentation import Augmentation, warn_if_unspaced
 from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.conll import is_like_columns
 from roberta_jax.text.readers.files import compression, data_lines, file_type
 from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.readers.tables import TABLE_TYPES, read_table
@@ -49,12 +51,22 @@ def augment(
         records = list(_plain_lines(file, encoding))
     if not records:
         raise InputError(f"There is no text in {file}.")
+    _refuse_entities(records)
     warn_if_unspaced([record.text(name) for record in records for name in record.values])
     lines = format_rows(_with_copies(records, Augmentation(method, copies, seed, alpha)))
     if out:
         write_whole(as_path(out), "".join(lines))
     else:
         sys.stdout.writelines(lines)
+
+
+def _refuse_entities(records: Sequence[Record]) -> None:
+    rows = [record.row.cells for record in records if record.row]
+    if any(map(holds_entities, rows)) or is_like_columns([" ".join(map(str, x)) for x in rows]):
+        raise InputError(
+            f"{records[0].where}: this file has spans or tags, which would no longer fit its text. "
+            "`finetune --config tag --config.augment.method=aeda` keeps them aligned."
+        )
 
 
 def _plain_lines(file: PathLike, encoding: str) -> Iterator[Record]:

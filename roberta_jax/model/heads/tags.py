@@ -1,5 +1,59 @@
+"""A tag for each token."""
+
+from typing import Self
+
+from flax import nnx
+from jaxtyping import Array, Float
+
+from roberta_jax.model.architecture import Architecture, TransformersConfig
+from roberta_jax.model.arrays import Tokens
+from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.compute import Compute
+from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.heads.head import Head
+from roberta_jax.model.heads.sentence import single_labels
+from roberta_jax.model.layers import Dense
+from roberta_jax.text.class_names import same_name
+
+
+class Tagger(nnx.Module):
+    def __init__(
+        self, architecture: Architecture, tags: int, compute: Compute, rngs: nnx.Rngs
+    ) -> None:
+        self.encoder = architecture.encoder(compute, rngs)
+        self.head = Dense(architecture.hidden_size, tags, rngs)
+        self.dropout_rate = compute.dropout
+
+    def __call__(
+        self, input_ids: Tokens, example_ids: Tokens, key: DropoutKey = None
+    ) -> Float[Array, "batch length tags"]:
+        encoder_key, head_key = split_key(key, 2)
+        hidden = self.encoder(input_ids, example_ids, encoder_key)
+        return self.head(dropout(hidden, self.dropout_rate, head_key))
 
 
 class Tags(Head):
+    """Its `labels` are tags, such as `O` and `B-person`."""
+
     kind = "tags"
+    transformers_class = "ForTokenClassification"
+    tensor_names = {"head": "classifier"}
+    pipeline = "token-classification"
+    default_task = "tag"
+
+    def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
+        """A run is planned without data, and so for the three tags of one label."""
+        return Tagger(architecture, len(self.labels) or 3, compute, rngs)
+
+    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
+        """If the old head has all these tags, they keep their weights."""
+        names, wanted = ([*map(same_name, head.labels)] for head in (old, self))
+        if not set(wanted) <= set(names):
+            return None
+        order = [*map(names.index, wanted)]
+        return {"head": {name: array[..., order] for name, array in parts["head"].items()}}
+
+    @classmethod
+    def from_transformers(cls, config: TransformersConfig) -> Self | None:
+        labels = single_labels(config)
+        return cls(labels=labels) if len(labels) > 1 else None

@@ -1,5 +1,226 @@
+"""Entities, from a tag for each token of a text's overlapping windows."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy.special import softmax
+
+from roberta_jax.batching.encoded import Encoded, Fields, Outputs
+from roberta_jax.devices.sharding import Batch
+from roberta_jax.errors import InputError
+from roberta_jax.model.dropout import DropoutKey
+from roberta_jax.model.heads.head import Prediction
+from roberta_jax.model.heads.tags import Tags
+from roberta_jax.tasks.squad.spans import windows
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.tasks.tag.labels import LABELS_SHOWN, check_labels, collect_labels
+from roberta_jax.tasks.tag.rewriting import as_written, excerpt, with_marks
+from roberta_jax.tasks.tag.schemes import OUTSIDE, labels_of, spans_of, tags_at, tags_for
+from roberta_jax.tasks.tag.scores import score_spans
+from roberta_jax.tasks.tag.tagged import Span, Tagged, in_characters
+from roberta_jax.tasks.tag.tagged_texts import TaggedTexts
+from roberta_jax.tasks.tag.words import Tokenized, tokenized
+from roberta_jax.text.augment.augmentation import Rewrite
+from roberta_jax.text.class_names import same_name
+from roberta_jax.text.tokenizers.framing import LONGEST_FRAMING
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+from roberta_jax.training.protocols import Terms
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
+
+OVERLAP_TOKENS = 128
+# An excerpt is tokenized anew, and may gain a few tokens at its edges, and more from AEDA.
+EDGE_TOKENS, GROWTH_BY_MARKS = 4, 1.3
 
 
-class Tag(Supervised):
-    pass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Window(Encoded):
+    text: Tokenized
+    decides: slice  # The tokens of this sequence that are further from an edge in no other.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tag(Supervised[Tagged]):
+    reader: TaggedTexts = TaggedTexts()
+    head: Tags = Tags()
+    window_overlap: int | None = None
+    whole_words: bool = True
+
+    fields = Fields(by_token={"tag": 0, "is_text": False})
+    metric = "f1"
+    prediction_fields = ("entities",)
+
+    def __post_init__(self) -> None:
+        if self._room <= self._overlap:
+            raise InputError(
+                f"A window of data.max_length={self.max_length} has room for "
+                f"{max(0, self._room)} tokens of text, so it cannot overlap the next by "
+                f"{self._overlap}. Raise it, or lower data.window_overlap."
+            )
+
+    @property
+    def _room(self) -> int:
+        return self.max_length - LONGEST_FRAMING.size(1)
+
+    @property
+    def _overlap(self) -> int:
+        if self.window_overlap is None:
+            return max(0, min(OVERLAP_TOKENS, self._room // 2))
+        return self.window_overlap
+
+    def _keys_at(self, length: int) -> dict[str, Any]:
+        return {"window_overlap": min(self._overlap, (length - LONGEST_FRAMING.size(1)) // 2)}
+
+    def tokenizer_from(self, tokenizer: Tokenizer) -> Tokenizer:
+        return tokenizer.with_leading_space()
+
+    def fitted_to(self, train: Sequence[Tagged], dev: Sequence[Tagged]) -> Self:
+        labels = collect_labels(train, dev)
+        counts = collections.Counter(x.label for example in train for x in example.entities or ())
+        shown = ", ".join(
+            f"{label!r} {count:,}" for label, count in counts.most_common(LABELS_SHOWN)
+        )
+        more = ", ..." * (len(counts) > LABELS_SHOWN)
+        logger.info(f"{counted(counts.total(), 'entity', 'entities')}: {shown}{more}.")
+        return dataclasses.replace(self, head=Tags(labels=tags_for(labels)))
+
+    def check_scorable(self, examples: Sequence[Tagged], tokenizer: Tokenizer) -> None:
+        check_labels(examples, labels_of(self.head.labels), "is not one of the model's")
+        missed = []
+        for example, text in zip(examples, self._tokenized(examples, tokenizer), strict=True):
+            starts, ends = ({word[side] for word in text.words} for side in (0, 1))
+            missed += [
+                f"{example.text[start:end]!r:.40} at {example.where}"
+                for start, end, _ in example.entities or ()
+                if start not in starts or end not in ends
+            ]
+        if missed:
+            advice = " If that is meant, try data.whole_words=false." * self.whole_words
+            logger.warning(
+                f"{counted(len(missed), 'entity begins or ends', 'entities begin or end')} inside "
+                f"a word or token, and cannot be predicted exactly, first {missed[0]}.{advice}"
+            )
+
+    def training_units(
+        self, examples: Sequence[Tagged], tokenizer: Tokenizer, augmenting: bool
+    ) -> list[Tagged]:
+        """One for each window."""
+        self.check_scorable(examples, tokenizer)
+        # A model that only saw `Paris .` would take the stop in `Paris.` for part of the name.
+        spelled = [as_written(x) if x.words and at % 2 else x for at, x in enumerate(examples)]
+        room = max(1, int(self._room / GROWTH_BY_MARKS) - 1) if augmenting else self._room
+        units = []
+        for example, text in zip(spelled, self._tokenized(spelled, tokenizer), strict=True):
+            size = room if len(text.ids) <= room else max(1, room - EDGE_TOKENS)
+            edges = [0, *text.positions[1:], len(example.text)]
+            for first, stop in windows(len(text.ids), size, self._overlap * size // self._room):
+                start, end = edges[first], edges[stop]
+                end = (
+                    end if stop == len(text.ids) else len(example.text[start:end].rstrip()) + start
+                )
+                units.append(excerpt(example, start, end))
+        if len(units) > len(examples):
+            logger.info(f"{len(examples):,} texts give {len(units):,} windows.")
+        return units
+
+    def augmented(self, example: Tagged, rewrite: Rewrite) -> Tagged:
+        return with_marks(example, rewrite)
+
+    def encode(self, examples: Sequence[Tagged], tokenizer: Tokenizer) -> list[list[Encoded]]:
+        """Takes training units, or whole texts."""
+        return [
+            [self._labelled(example, text, tokenizer)]
+            if example.is_excerpt
+            else [*self._windows(text, tokenizer)]
+            for example, text in zip(examples, self._tokenized(examples, tokenizer), strict=True)
+        ]
+
+    def _tokenized(self, examples: Sequence[Tagged], tokenizer: Tokenizer) -> Iterator[Tokenized]:
+        return tokenized(examples, tokenizer, self.whole_words)
+
+    def _labelled(self, example: Tagged, text: Tokenized, tokenizer: Tokenizer) -> Encoded:
+        """A word's later tokens learn to continue it, for those who read every token's tag."""
+        kept = text.ids[: self._room]
+        ids, first = tokenizer.frame(kept), tokenizer.framing.start_after()
+        names = tags_at(text.positions[: self._room], example.entities or ())
+        tags, is_text = np.zeros(len(ids), int), np.zeros(len(ids), bool)
+        tags[first : first + len(kept)] = [self._tag_ids[name] for name in names]
+        is_text[first : first + len(kept)] = True
+        return Encoded(ids, {}, {"tag": tags, "is_text": is_text}, len(text.ids) - len(kept))
+
+    @functools.cached_property
+    def _tag_ids(self) -> dict[str, int]:
+        return {tag: number for number, tag in enumerate(self.head.labels)}
+
+    def _windows(self, text: Tokenized, tokenizer: Tokenizer) -> Iterator[Window]:
+        ranges = windows(len(text.ids), self._room, self._overlap)
+        middles = ((stop + start) // 2 for (_, stop), (start, _) in itertools.pairwise(ranges))
+        shares = itertools.pairwise([0, *middles, len(text.ids)])
+        for (start, stop), share in zip(ranges, shares, strict=True):
+            decides = slice(*(at - start + tokenizer.framing.start_after() for at in share))
+            yield Window(tokenizer.frame(text.ids[start:stop]), text=text, decides=decides)
+
+    def outputs(self, model: Any, batch: Batch, key: DropoutKey = None) -> Outputs:
+        return Outputs(by_token=model(batch["input_ids"], batch["example_ids"], key))
+
+    def weights(self, batch: Batch) -> Terms:
+        return {"tag": batch["is_text"].sum()}
+
+    def losses(self, model: Any, batch: Batch, key: DropoutKey) -> Terms:
+        logits = self.outputs(model, batch, key).by_token.astype(jnp.float32)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["tag"])
+        return {"tag": jnp.sum(losses, where=batch["is_text"])}
+
+    def decode(self, example: Tagged, sequences: list[Any], outputs: list[Outputs]) -> Prediction:
+        text: Tokenized = sequences[0].text
+        logits = [y.by_token[x.decides] for x, y in zip(sequences, outputs, strict=True)]
+        chances = softmax(np.concatenate(logits).astype(np.float32)[text.first_tokens], axis=-1)
+        tags, scores = [self.head.labels[best] for best in chances.argmax(-1)], chances.max(-1)
+        entities = []
+        for span in spans_of(tags):
+            start, end, label = in_characters(span, example.text, text.words)
+            found = {"start": start, "end": end, "text": example.text[start:end], "label": label}
+            entities.append(found | {"score": float(scores[span.start : span.end].mean())})
+        if example.words is None:
+            return {"entities": entities}
+        by_word = dict(zip(text.words, tags, strict=True))
+        return {"entities": entities, "tags": [by_word.get(x, OUTSIDE) for x in example.words]}
+
+    def score(
+        self, examples: Sequence[Tagged], predictions: Sequence[Prediction]
+    ) -> dict[str, Any]:
+        known = labels_of(self.head.labels)
+        spelling = {same_name(label): label for label in known} | {label: label for label in known}
+        gold = [
+            [
+                x._replace(label=spelling.get(x.label) or spelling[same_name(x.label)])
+                for x in example.entities or ()
+            ]
+            for example in examples
+        ]
+        predicted = [
+            [Span(x["start"], x["end"], x["label"]) for x in prediction["entities"]]
+            for prediction in predictions
+        ]
+        return score_spans(gold, predicted)
+
+    def shortcoming(
+        self, examples: Sequence[Tagged], predictions: Sequence[Prediction]
+    ) -> str | None:
+        if not any(example.entities for example in examples):
+            return "These texts have no entities, so every score is 0."
+        if not any(prediction["entities"] for prediction in predictions):
+            return (
+                "The model finds no entity at all. Try more examples or epochs, or another "
+                "optimizer.learning_rate."
+            )
+        return None

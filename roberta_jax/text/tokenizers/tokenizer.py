@@ -190,13 +190,30 @@ class Tokenizer:
         pieces_of = add_words(backend, words, self.encode, self.unk, self._escaped)
         if backend.get_added_tokens_decoder() == self._backend.get_added_tokens_decoder():
             return self, {}
-        grown = Tokenizer(
+        return self._with_backend(backend), pieces_of
+
+    def with_leading_space(self) -> "Tokenizer":
+        """Byte-level BPE that spells a text's first word as it does the others, and whose offsets
+        in Transformers leave the spaces out. Other kinds do both already."""
+        definition = self._definition()
+        splitter, processor = definition["pre_tokenizer"] or {}, definition["post_processor"]
+        if splitter.get("type") != "ByteLevel" or splitter["add_prefix_space"]:
+            return self
+        spaced = {"add_prefix_space": True, "trim_offsets": True}
+        if processor["type"] == "RobertaProcessing":
+            processor = processor | spaced
+        elif processor["type"] != "Sequence":
+            processor = {"type": "Sequence", "processors": [splitter | spaced, processor]}
+        changed = {"pre_tokenizer": splitter | spaced, "post_processor": processor}
+        return self._with_backend(_load(definition | changed))
+
+    def _with_backend(self, backend: tokenizers.Tokenizer) -> "Tokenizer":
+        return Tokenizer(
             backend,
             self._controls,
             gives_segments=self.second_segment is not None,
             splits_special=self._splits_special,
         )
-        return grown, pieces_of
 
     def _definition(self) -> Definition:
         return json.loads(self._backend.to_str())

@@ -1,0 +1,32 @@
+"""Exact spans, as the CoNLL shared tasks score them."""
+
+import collections
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from roberta_jax.tasks.tag.tagged import Span
+
+
+def score_spans(
+    gold: Sequence[Collection[Span]], predicted: Sequence[Collection[Span]]
+) -> dict[str, Any]:
+    """Takes each text's entities. One is right if its start, end and label all are."""
+    hits = [set(ours) & set(theirs) for ours, theirs in zip(gold, predicted, strict=True)]
+    right, found, wanted = (
+        collections.Counter(span.label for spans in texts for span in spans)
+        for texts in (hits, predicted, gold)
+    )
+    per_class = {
+        label: _rates(right[label], found[label], wanted[label]) | {"examples": wanted[label]}
+        for label in sorted(found | wanted)
+    }
+    overall = _rates(right.total(), found.total(), wanted.total())
+    return overall | {"entities": wanted.total(), "per_class": per_class}
+
+
+def _rates(right: int, found: int, wanted: int) -> dict[str, float]:
+    return {
+        "precision": right / max(found, 1),
+        "recall": right / max(wanted, 1),
+        "f1": 2 * right / max(found + wanted, 1),
+    }

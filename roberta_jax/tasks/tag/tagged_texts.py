@@ -1,0 +1,216 @@
+"""Read texts with their entities, from a table or from CoNLL-style columns."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, Self
+
+from roberta_jax.errors import InputError
+from roberta_jax.tasks.reading import Reader
+from roberta_jax.tasks.tag.annotations import Annotated, annotations_in, with_entities
+from roberta_jax.tasks.tag.schemes import tags_at
+from roberta_jax.tasks.tag.tagged import Tagged, joined
+from roberta_jax.tasks.tag.word_tags import check_sentences, tag_name, tagged_sentence
+from roberta_jax.text.readers.columns import ID_COLUMN, Columns
+from roberta_jax.text.readers.conll import Word, read_conll
+from roberta_jax.text.readers.files import data_lines, file_type, first_filled
+from roberta_jax.text.readers.literals import unpacked
+from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.tables import JSON_START, TABLE_TYPES, read_table
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
+
+# Of several that a file has, the first is read.
+TEXT_COLUMNS, WORD_COLUMNS = ("text", "sentence", "data"), ("tokens", "words")
+LABEL_COLUMNS = ("ner_tags", "entities", "spans", "ents", "tags", "labels", "label", "annotations")
+# What Prodigy and Label Studio say of a text that someone has looked at.
+_VERDICT, _ANNOTATION_ID = "answer", "annotation_id"
+
+# A row holds words with their tags, or a text with its spans.
+_Row = list[Word] | Annotated
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaggedTexts(Reader[Tagged]):
+    text_columns: tuple[str, ...] = ()
+    label_column: str = ""
+    tag_names: tuple[str, ...] = ()
+    # The keys whose columns a file may lack; see `with_standard_names`.
+    inherited: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.text_columns) > 1:
+            raise InputError("For tag, data.text_columns takes one column: the text or its words.")
+
+    def with_standard_names(self, keys: Collection[str]) -> Self:
+        return dataclasses.replace(self, inherited=tuple(keys))
+
+    def _names(self, key: str, usual: Sequence[str]) -> list[str]:
+        """The names under which a column is looked for."""
+        own = "".join(getattr(self, key))
+        return [own, *usual] if own and key in self.inherited else [own] if own else [*usual]
+
+    @property
+    def input_columns(self) -> Columns:
+        name, *others = self._names("text_columns", TEXT_COLUMNS[:1] + WORD_COLUMNS + TEXT_COLUMNS)
+        return Columns([name], aliases={name: others})
+
+    def lacks_text(self, record: Record) -> bool:
+        return super().lacks_text(record) or record.values[self.input_columns.required[0]] == []
+
+    def parse_input(self, record: Record) -> Tagged:
+        (column,) = self.input_columns.required
+        cell = unpacked(record.field(column))
+        # A text may look like a list, as `[1]` does.
+        is_list = isinstance(record.field(column), list)
+        if is_list or (isinstance(cell, list) and cell and all(isinstance(x, str) for x in cell)):
+            return dataclasses.replace(joined(_words(record, column)), where=record.where)
+        return Tagged(_text(record, column), where=record.where)
+
+    def read(self, source: str, split: str, encoding: str) -> list[Tagged]:
+        if self._is_table(source, encoding):
+            return self._read_table(source, encoding)
+        positions = (self._position(key, source) for key in ("text_columns", "label_column"))
+        sentences = [
+            [x._replace(tag=x.tag and tag_name(x.tag, self.tag_names, x.where)) for x in words]
+            for words in read_conll(source, encoding, *positions)
+        ]
+        return _examples(dict(enumerate(sentences)), range(len(sentences)))
+
+    def _is_table(self, source: str, encoding: str) -> bool:
+        """Columns of words are often named .tsv too, but have no header that names a table's."""
+        if file_type(source) in TABLE_TYPES and file_type(source) != ".tsv":
+            return True
+        first, _ = first_filled(data_lines(source, encoding))
+        names = [
+            name for name in self._names("label_column", LABEL_COLUMNS) if not name.isdecimal()
+        ]
+        cells = [cell.strip('"\n') for cell in first.split("\t")[1:] and first.split("\t")]
+        is_header = any(Columns([name]).are_among(cells) for name in names)
+        return bool(JSON_START.match(first)) or (is_header and "O" not in cells)
+
+    def _position(self, key: str, source: str) -> int | None:
+        own = "".join(getattr(self, key))
+        if own and not own.isdecimal() and key not in self.inherited:
+            raise InputError(
+                f"data.{key} is {own!r}, but {source} has no header that names it. Give the "
+                "column's position, from 0."
+            )
+        return int(own) if own.isdecimal() else None
+
+    def _read_table(self, source: str, encoding: str) -> list[Tagged]:
+        label, *other_labels = self._names("label_column", LABEL_COLUMNS)
+        text, *other_texts = self._names("text_columns", TEXT_COLUMNS)
+        aliases = {label: other_labels, text: other_texts, WORD_COLUMNS[0]: WORD_COLUMNS}
+        optional = [text, *WORD_COLUMNS[: bool(other_texts)], ID_COLUMN, _VERDICT]
+        optional = [x for x in dict.fromkeys([*optional, _ANNOTATION_ID]) if x != label]
+        columns = Columns([label], optional, True, aliases, sparse=[label])
+        records = list(read_table(source, columns, encoding))
+        if records and not any(label in record.values for record in records):
+            names = (records[0].row and records[0].row.names) or ()
+            raise columns.missing(names, records[0].where, label)
+        rows = {at: self._row(record, text, label) for at, record in enumerate(records)}
+        if skipped := [records[at].where for at, row in rows.items() if row is None]:
+            logger.warning(
+                f"Skipped {counted(len(skipped), 'row')} without text or without accepted "
+                f"annotations, first at {skipped[0]}."
+            )
+        ids = [record.values.get(ID_COLUMN, at) for at, record in enumerate(records)]
+        return _examples({at: row for at, row in rows.items() if row is not None}, ids)
+
+    def _row(self, record: Record, text: str, label: str) -> _Row | None:
+        """None if there is nothing to learn from."""
+        sources = [x for x in (text, WORD_COLUMNS[0]) if x in record.values]
+        if not sources:
+            raise record.error(
+                f"no column {text!r} or {WORD_COLUMNS[0]!r}. Name the text's or the words' with "
+                "--config.data.text_columns."
+            )
+        verdict = record.values.get(_VERDICT)
+        was_seen = verdict == "accept" or not record.is_empty(_ANNOTATION_ID)
+        if verdict in ("reject", "ignore") or (record.is_empty(label) and not was_seen):
+            return None
+        items = [] if record.is_empty(label) else _items(record, label)
+        filled = [x for x in sources if not record.is_empty(x)]
+        if not filled and items:
+            raise record.error(f"{label!r} is filled in, but {sources[0]!r} is empty.")
+        if not filled:
+            return None
+        is_split = isinstance(record.values[filled[0]], list) or filled[0] in WORD_COLUMNS
+        if is_split or (items and not isinstance(items[0], list | tuple | Mapping)):
+            return self._with_tags(record, filled[-1], label, items) or None
+        if not items and _is_label_studio_task(record, filled[0]):
+            return None
+        if (annotations := annotations_in(items, record)) is None:
+            return None
+        return Annotated(Tagged(_text(record, filled[0]), where=record.where), annotations)
+
+    def _with_tags(self, record: Record, column: str, label: str, tags: list[Any]) -> list[Word]:
+        words = _words(record, column)
+        names = self.tag_names or record.class_names.get(label, ())
+        tags = [tag_name(tag, names, record.where) for tag in tags]
+        if len(words) != len(tags):
+            raise record.error(
+                f"{counted(len(words), 'word')} and {counted(len(tags), 'tag')}. Each word needs "
+                "one tag."
+            )
+        return [Word(word, tag, record.where) for word, tag in zip(words, tags, strict=True)]
+
+    def is_labelled(self, examples: Sequence[Tagged]) -> bool:
+        return all(example.entities is not None for example in examples)
+
+    def as_row(self, example: Tagged) -> dict[str, Any]:
+        text, entities = example.text, example.entities
+        if example.words is None:
+            spans = [x._asdict() | {"text": text[x.start : x.end]} for x in entities or ()]
+            return {ID_COLUMN: example.id, "text": text, "spans": spans}
+        row = {ID_COLUMN: example.id, "tokens": [text[start:end] for start, end in example.words]}
+        starts = [start for start, _ in example.words]
+        return row if entities is None else row | {"ner_tags": tags_at(starts, entities)}
+
+    def split_key(self, example: Tagged) -> tuple[Hashable, Hashable]:
+        return example.text, bool(example.entities)
+
+
+def holds_entities(cells: Sequence[Any]) -> bool:
+    """Whether a table's row has a list of spans or of tags."""
+    for cell in map(unpacked, cells):
+        match cell:
+            case [[int(), int(), _], *_] | [{"start": _} | {"start_offset": _}, *_]:
+                return True
+            case [*items] if any(isinstance(x, str) and x.startswith("B-") for x in items):
+                return True
+    return False
+
+
+def _examples(rows: Mapping[int, _Row], ids: Sequence[Any]) -> list[Tagged]:
+    annotated = {at: row for at, row in rows.items() if isinstance(row, Annotated)}
+    sentences = {at: row for at, row in rows.items() if not isinstance(row, Annotated)}
+    check_sentences([*sentences.values()])
+    examples = dict(zip(annotated, with_entities([*annotated.values()]), strict=True))
+    examples |= {at: tagged_sentence(words) for at, words in sentences.items()}
+    return [dataclasses.replace(examples[at], id=ids[at]) for at in rows]
+
+
+def _items(record: Record, column: str) -> list[Any]:
+    """A list, or in a sheet also words or tags with spaces between them."""
+    cell = unpacked(record.field(column))
+    if isinstance(cell, Mapping) and "entities" in cell:  # spaCy's training data.
+        return Record(cell, record.where).items("entities")
+    return cell.split() if isinstance(cell, str) else record.items(column)
+
+
+def _words(record: Record, column: str) -> list[str]:
+    return [Record({column: x}, record.where).text(column).strip() for x in _items(record, column)]
+
+
+def _is_label_studio_task(record: Record, column: str) -> bool:
+    return isinstance(record.values[column], Mapping)
+
+
+def _text(record: Record, column: str) -> str:
+    if _is_label_studio_task(record, column):
+        task = record.values[column]
+        return Record(task, record.where).text(next(iter(task)) if len(task) == 1 else "text")
+    return record.text(column)

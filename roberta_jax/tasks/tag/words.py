@@ -1,0 +1,125 @@
+"""A text's tokens, and the words that they form. A word's first token decides its tag."""
+
+import bisect
+import dataclasses
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from roberta_jax.batching.encoded import CHUNK_EXAMPLES
+from roberta_jax.tasks.tag.tagged import Range, Tagged, trimmed
+from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, and Chinese and Japanese with their punctuation.
+UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff01-\uff9f"
+    "\U00020000-\U0003ffff"
+)
+# Korean has spaces, but none between a name and its particle.
+_MAY_END_ANYWHERE = re.compile(f"[{UNSPACED}\uac00-\ud7a3]")
+_FILLED = re.compile(r"\S|\Z")
+_REST_OF_WORD = re.compile(r"\S*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenized:
+    ids: list[int]
+    positions: list[int]  # Each token's first character, not counting the space before a word.
+    # For each word that has tokens, the first of them, and its characters.
+    first_tokens: list[int]
+    words: list[Range]
+
+
+def tokenized(
+    examples: Sequence[Tagged], tokenizer: Tokenizer, whole_words: bool
+) -> Iterator[Tokenized]:
+    for first in range(0, len(examples), CHUNK_EXAMPLES):
+        chunk = examples[first : first + CHUNK_EXAMPLES]
+        # Byte-level BPE spells a word with the space before it, so given words all get one.
+        texts = [x.text if x.words is None else f" {x.text}" for x in chunk]
+        for example, encoding in zip(chunk, tokenizer.encode_with_offsets(texts), strict=True):
+            shift, ids = example.words is not None, encoding.ids
+            offsets = [(max(0, start - shift), end - shift) for start, end in encoding.offsets]
+            positions = [_next_filled(example.text, start) for start, _ in offsets]
+            ends = {
+                token: end
+                for token, (_, end) in enumerate(offsets)
+                if _is_in_a_word(example.text, positions[token], end)
+            }
+            positions = [positions[at] if at in ends else x for at, (x, _) in enumerate(offsets)]
+            if example.words is None:
+                opens = _opening_tokens(example.text, ids, positions, tokenizer, whole_words)
+                found = _found_words(example.text, positions, ends, opens)
+            else:
+                found = _given_words(example.words, positions, ends)
+            yield Tokenized(ids, positions, [*found], [*found.values()])
+
+
+def is_inside_word(text: str, at: int) -> bool:
+    """Whether a cut before this character divides a word of a script that has spaces."""
+    if not 0 < at < len(text):
+        return False
+    return _is_mark(text[at]) or all(
+        (x.isalnum() or _is_mark(x)) and not _MAY_END_ANYWHERE.match(x)
+        for x in text[at - 1 : at + 1]
+    )
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
+def _next_filled(text: str, start: int) -> int:
+    return found.start() if (found := _FILLED.search(text, start)) else len(text)
+
+
+def _is_in_a_word(text: str, position: int, end: int) -> bool:
+    """A token of whitespace is not, unless it is the one space that a word is spelled with."""
+    return position < end or (position == end < len(text) and (end == 0 or text[end - 1] == " "))
+
+
+def _given_words(
+    words: Sequence[Range], positions: list[int], ends: dict[int, int]
+) -> dict[int, Range]:
+    starts, firsts = [start for start, _ in words], dict[int, int]()
+    for token in ends:
+        firsts.setdefault(bisect.bisect_right(starts, positions[token]) - 1, token)
+    return {token: words[word] for word, token in firsts.items()}
+
+
+def _opening_tokens(
+    text: str, ids: list[int], positions: list[int], tokenizer: Tokenizer, whole_words: bool
+) -> list[bool]:
+    if not whole_words:
+        return [not _is_mark(text[at : at + 1] or " ") for at in positions]
+    if tokenizer.continuation_prefix is None:
+        return [not is_inside_word(text, at) for at in positions]
+    return [
+        tokenizer.word_starts[token] or bool(_MAY_END_ANYWHERE.match(text, at))
+        for token, at in zip(ids, positions, strict=True)
+    ]
+
+
+def _found_words(
+    text: str, positions: list[int], ends: dict[int, int], opens: list[bool]
+) -> dict[int, Range]:
+    """The bytes of one character are never apart."""
+    words: dict[int, Range] = {}
+    first, previous = None, -1
+    for token, end in ends.items():
+        if first is None or (opens[token] and positions[token] > previous):
+            first = token
+        words[first], previous = (positions[first], end), positions[token]
+    starts = [*(start for start, _ in words.values()), len(text)]
+    # A normaliser may drop an accent, and a token may hold the next character's first byte.
+    return {
+        first: trimmed(text, start, min(_end_of_word(text, end, following), following))
+        for (first, (_, end)), (start, following) in zip(
+            words.items(), itertools.pairwise(starts), strict=True
+        )
+    }
+
+
+def _end_of_word(text: str, end: int, limit: int) -> int:
+    return found.end() if (found := _REST_OF_WORD.match(text, end, limit)) else end

@@ -1,0 +1,254 @@
+"""`tag`: tokens' tags, windows, training, and Transformers' pipeline."""
+
+import dataclasses
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+import roberta_jax
+from roberta_jax import InputError
+from roberta_jax.batching.encoded import Outputs
+from roberta_jax.model.heads.tags import Tags
+from roberta_jax.tasks.catalogue import make_task
+from roberta_jax.tasks.tag.rewriting import as_written
+from roberta_jax.tasks.tag.schemes import tags_for
+from roberta_jax.tasks.tag.tagged import Span, Tagged, joined
+from roberta_jax.text.augment.augmentation import MARKS, Augmentation
+from roberta_jax.text.tokenizers.training import train_tokenizer
+from tests import support
+
+TAGS = tags_for(["thing", "who"])
+SETTINGS = {
+    "train.steps": 40,
+    "train.keep_every": 20,
+    "train.eval_every": 0,
+    "train.log_every": 1,
+    "optimizer.learning_rate": 1e-2,
+    "data.max_length": 48,
+}
+
+
+def make(**keys):
+    task = make_task("tag", {"max_length": 512} | keys)
+    return dataclasses.replace(task, head=Tags(labels=TAGS))
+
+
+def marked(template):
+    """The parts in square brackets are entities."""
+    text, entities = "", []
+    for number, part in enumerate(template.replace("]", "[").split("[")):
+        if number % 2:
+            entities.append(Span(len(text), len(text) + len(part), "who"))
+        text += part
+    return Tagged(text, tuple(entities))
+
+
+def slices(example):
+    return [example.text[start:end] for start, end, _ in example.entities]
+
+
+def spans(prediction):
+    return [(x["start"], x["end"], x["label"]) for x in prediction["entities"]]
+
+
+def taught(task, example, tokenizer):
+    """Each token's id and tag, when the text is learnt in one piece."""
+    whole = dataclasses.replace(task, max_length=10_000)
+    ((sequence,),) = whole.encode(whole.training_units([example], tokenizer, False), tokenizer)
+    return sequence.ids[1:-1], sequence.by_token["tag"][1:-1]
+
+
+def round_trip(task, example, tokenizer):
+    """What a model predicts that has learnt the text, and is wrong near a window's cut edges."""
+    ids, tags = taught(task, example, tokenizer)
+    (windows,), outputs, first = task.encode([example], tokenizer), [], 0
+    for window in windows:
+        stop = first + len(window.ids) - 2
+        assert window.ids[1:-1] == ids[first:stop] and len(window.ids) <= task.max_length
+        own = tags[first:stop].copy()
+        own[: 2 * (first > 0)] = own[len(own) - 2 * (stop < len(ids)) :] = 1
+        outputs.append(Outputs(by_token=9 * np.eye(len(TAGS))[[0, *own, 0]]))
+        first = stop - (task.window_overlap or 0)
+    return task.decode(example, windows, outputs)
+
+
+@pytest.fixture(scope="module")
+def every_kind(tokenizers):
+    texts = [*support.mixed_scripts(100), "我住在北京大学 서울에서 (Qxz) 。"]
+    return {"byte-bpe": tokenizers["byte-bpe"]} | {
+        kind: train_tokenizer(texts * 2, kind, size)
+        for kind, size in (("wordpiece", 200), ("sentencepiece", 90))
+    }
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "The [baker] met ([Qxz sailor]), the [painter]'s [teacher].",
+        "  [baker]\n\n[sailor]\t [old \n teacher]  ",
+        "我住在[北京][大学]。",
+        "[서울]에서 [한국어]",
+        "😀 [cafe\u0301] 😀 [café]!",
+        "[baker] <s> </s> [sailor]",
+    ],
+)
+def test_entities_come_back_as_exact_slices(every_kind, template):
+    example = marked(template)
+    for kind, tokenizer in every_kind.items():
+        if kind == "byte-bpe" or "한" not in template:  # The others have merged syllables.
+            for own in (tokenizer, tokenizer.with_leading_space()):
+                prediction = round_trip(make(), example, own)
+                assert spans(prediction) == list(example.entities), kind
+                assert [x["text"] for x in prediction["entities"]] == slices(example)
+
+
+def test_a_long_text_has_each_word_decided_far_from_an_edge(every_kind):
+    example = marked(" ".join(f"The [old {who}] painted twice." for who in support.WHO * 3))
+    for tokenizer in every_kind.values():
+        task = make(max_length=18, window_overlap=6)
+        assert len(task.encode([example], tokenizer)[0]) > 10
+        assert spans(round_trip(task, example, tokenizer)) == list(example.entities)
+
+
+@pytest.mark.parametrize("augmenting", [False, True])
+def test_training_windows_hold_every_entity_and_cut_nothing(tokenizer, augmenting):
+    example = marked(" ".join(f"a [old {who}] 北京 twice" for who in support.WHO * 2))
+    task = make(max_length=40)
+    units = task.training_units([example], tokenizer, augmenting)
+    if augmenting:
+        rewrites = (Augmentation("aeda").rewrite(row, 0) for row in range(len(units)))
+        units = [*map(task.augmented, units, rewrites)]
+    assert not any(x.cut or len(x.ids) > 40 for (x,) in task.encode(units, tokenizer))
+    whole = {x.text[a:b] for x in units for a, b, _ in x.entities if a >= 0 and b <= len(x.text)}
+    assert whole == set(slices(example))
+
+
+def test_every_given_word_has_its_leading_space_and_later_tokens_continue_it(tokenizer):
+    words = ["baker", "Qxz", ",", "sailor"]
+    example = dataclasses.replace(joined(words), entities=(Span(0, 9, "who"),))
+    ids, tags = taught(make(), example, tokenizer)
+    parts = tokenizer.encode([f" {word}" for word in words])
+    assert ids == [token for part in parts for token in part]
+    inside = len(parts[0] + parts[1])
+    expected = ["B-who", *["I-who"] * (inside - 1), *["O"] * (len(ids) - inside)]
+    assert [TAGS[tag] for tag in tags] == expected
+    assert round_trip(make(), example, tokenizer)["tags"] == ["B-who", "I-who", "O", "O"]
+
+
+def test_split_words_are_also_learnt_as_they_are_written():
+    example = marked('" [Ann] \'s ( in [New York] ) , " said [Bo] . [北 京] 大')
+    written = as_written(example)
+    assert written.text == '"Ann\'s (in New York)," said Bo. 北京大'
+    assert slices(written) == ["Ann", "New York", "Bo", "北京"]
+
+
+def test_gold_inside_a_word_is_counted_and_stays_a_miss(tokenizer, caplog):
+    example, task = marked("two [Qxz]s"), make()
+    task.check_scorable([example], tokenizer)
+    assert "1 entity begins or ends inside a word" in caplog.text
+    prediction = round_trip(task, example, tokenizer)
+    assert prediction["entities"][0]["text"] == "Qxzs"
+    assert task.score([example], [prediction])["f1"] == 0
+    prediction = round_trip(make(whole_words=False), example, tokenizer)
+    assert spans(prediction) == list(example.entities)
+
+
+def test_aeda_adds_marks_around_entities_and_other_rewriting_is_refused():
+    example, texts = marked("[. Ann] , [New York City] ; is [Bo] [Cy]'s ! !"), set()
+    for row in range(100):
+        changed = make().augmented(example, Augmentation("aeda").rewrite(row, 0))
+        assert slices(changed) == slices(example)
+        assert [x for x in changed.text.split() if x not in MARKS] == [
+            x for x in example.text.split() if x not in MARKS
+        ]
+        texts.add(changed.text)
+    assert len(texts) > 50
+    with pytest.raises(InputError, match="changes words.*use aeda"):
+        make().augmented(example, lambda text, field: text.replace("is", "equals"))
+
+
+def test_an_overlap_has_to_be_shorter_than_a_window():
+    with pytest.raises(InputError, match="room for 14 tokens.*by 14"):
+        make(max_length=16, window_overlap=14)
+
+
+def test_a_head_keeps_the_weights_of_its_tags():
+    old, parts = Tags(labels=("O", "I-A", "B-C", "B-A")), {"head": {"bias": np.arange(4)}}
+    kept = Tags(labels=tags_for(["a"])).reused(old, parts, "tag", "tag")
+    assert kept["head"]["bias"].tolist() == [0, 3, 1]
+    assert Tags(labels=tags_for(["a", "c"])).reused(old, parts, "tag", "tag") is None
+
+
+def sentences(count, seed):
+    """Split into words. Some entities have two, and some end a sentence."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        who, did, what = map(rng.choice, (support.WHO, support.DID, support.WHAT))
+        when = rng.choice([*support.WHEN[:2], "", ""]).split()
+        tags = ["B-who", "I-who", "O", "O", "B-thing", *["O"] * len(when), "O"]
+        rows.append({"tokens": ["The", who, did, "a", what, *when, "."], "ner_tags": tags})
+    return rows
+
+
+def train(folder, init, **changes):
+    folder.mkdir(exist_ok=True)
+    data = support.write_json_lines(folder / "train.jsonl", sentences(200, seed=0))
+    roberta_jax.finetune("tag", data, init, folder / "run", overrides=SETTINGS | changes)
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def run(torch_folder, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("tag"), torch_folder)
+
+
+def test_a_model_trained_on_words_finds_entities_in_running_text(run):
+    assert support.logged(run, "eval_f1") == [1]
+    words = {"words": ["The", "baker", "carried", "a", "basket", "."]}
+    text, split, empty = roberta_jax.load(run).predict(["The sailor painted a ladder.", words, " "])
+    assert [(x["text"], x["label"]) for x in text["entities"]] == [
+        ("The sailor", "who"),
+        ("ladder", "thing"),
+    ]
+    assert split["tags"] == "B-who I-who O O B-thing O".split()
+    assert empty == {"entities": None}
+
+
+@pytest.mark.acceptance
+def test_ensembles_reports_plans_and_its_own_dev_file(run, tmp_path):
+    scores = roberta_jax.evaluate([run, f"{run}@20"], run / "dev.jsonl")
+    assert (scores["f1"], scores["per_class"]["who"]["examples"]) == (1, scores["examples"])
+    (row,) = roberta_jax.report(run, tmp_path / "report")["settings"]
+    assert (row["task"], row["metric"], row["median"]) == ("tag", "f1", 1)
+    (tmp_path / "other.conll").write_text("a O\nParis B-LOC\n")
+    with pytest.raises(InputError, match="line 2: the label 'LOC' of 'Paris' is not one of the m"):
+        roberta_jax.evaluate(run, tmp_path / "other.conll")
+
+
+@pytest.mark.acceptance
+def test_it_resumes_exactly_with_augmentation(torch_folder, tmp_path):
+    whole = train(tmp_path / "whole", torch_folder, **{"augment.method": "aeda"})
+    stopped = shutil.copytree(whole, tmp_path / "stopped" / "run")
+    shutil.rmtree(stopped / "checkpoints" / "40")
+    train(stopped.parent, torch_folder, **{"augment.method": "aeda"})
+    assert support.timeless_log(stopped) == support.timeless_log(whole)
+    assert support.logged(whole, "eval_f1") == [1]
+
+
+@pytest.mark.acceptance
+def test_eda_is_refused_before_the_first_step(torch_folder, tmp_path):
+    with pytest.raises(InputError, match="For tag, use aeda"):
+        train(tmp_path, torch_folder, **{"augment.method": "eda"})
+    assert not (tmp_path / "run" / "metrics.jsonl").exists()
+
+
+@pytest.mark.acceptance
+def test_any_layout_gives_the_same_losses(torch_folder, tmp_path, use_devices):
+    exact = support.EXACT | {"train.steps": 4}
+    plain = train(tmp_path / "plain", torch_folder, **exact, **{"data.pack": False})
+    use_devices(4)
+    layout = {"mesh.fsdp": 2, "mesh.tensor": 2, "train.micro_batch_size": 1}
+    sharded = train(tmp_path / "sharded", torch_folder, **exact, **layout)
+    np.testing.assert_allclose(*(support.logged(x, "loss") for x in (plain, sharded)), rtol=1e-4)
