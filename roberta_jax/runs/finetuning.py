@@ -51,7 +51,7 @@ def run_finetuning(
     start, init_identity = starting_model(run, init, own_head(settings))
     init_identity |= words_identity(settings, encoding)
     start, settings = with_added_vocabulary(start, settings, encoding)
-    architecture, tokenizer = start.architecture, start.tokenizer
+    architecture = start.architecture
     started = on_leader("opening the workdir", run.started_run)
     begun_with = started.identity if started else {}
     settings = with_model_defaults(settings, architecture)
@@ -63,6 +63,7 @@ def run_finetuning(
     given = read_examples(reader, data, "train", encoding)
     settings = settings.derived({f"data.{key}": x for key, x in reader.settled_keys(given).items()})
     task, settings = with_own_pooling(supervised_task(settings, started), settings, start)
+    tokenizer = task.tokenizer_from(start.tokenizer)
 
     split_seed = begun_with.get("split_seed", SPLIT_SEED)
     examples = _with_dev(settings, task.reader, given, data, dev, encoding, split_seed)

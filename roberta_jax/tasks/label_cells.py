@@ -20,7 +20,7 @@ def cell_content(record: Record, column: str) -> Any:
     value = unpacked(record.values.get(column))
     is_from_label_studio = isinstance(value, dict) and "choices" in value
     value = value["choices"] if is_from_label_studio else value
-    return list(value) if isinstance(value, tuple | set) else value
+    return list(value) if isinstance(value, tuple | set) or value == {} else value
 
 
 def single_label(record: Record, column: str, advice: str = "Keep one.") -> Record | None:

@@ -54,6 +54,10 @@ class Supervised(Task, Generic[Example]):
 
     # What a task may change about training.
 
+    def tokenizer_from(self, tokenizer: Tokenizer) -> Tokenizer:
+        """The run's tokenizer, given that of `--init`."""
+        return tokenizer
+
     def fitted_to(self, train: Sequence[Example], dev: Sequence[Example]) -> Self:
         """This task with the head that the data needs."""
         return self

@@ -12,6 +12,7 @@ from flax import nnx
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture, TransformersConfig
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.compute import Compute
@@ -31,10 +32,9 @@ class MultiLabel(ClassHead):
 
     # Of the training rows, the share that has each label. A new head starts by answering that.
     shares: tuple[float, ...] = dataclasses.field(default=(), compare=False)
-    # Called late, because a resume has to open a run even if its newest checkpoint is damaged.
-    read_evaluation: Callable[[], Mapping[str, Any]] | None = dataclasses.field(
-        default=None, compare=False
-    )
+    # A run's checkpoint has these, or else the reason why not.
+    thresholds: tuple[float, ...] = ()
+    why_no_thresholds: str = ""
 
     kind = "multi_label"
     default_settings = {"data.multi_label": True}
@@ -49,21 +49,22 @@ class MultiLabel(ClassHead):
         return {"kind": self.kind, "labels": self.labels}
 
     def as_evaluated(self, read_evaluation: Callable[[], Mapping[str, Any]]) -> Self:
-        return dataclasses.replace(self, read_evaluation=read_evaluation)
+        try:
+            chosen = read_evaluation().get("eval_thresholds")
+        except InputError as error:  # A resume opens its run even so, and takes an older step.
+            return dataclasses.replace(self, why_no_thresholds=str(error))
+        if not chosen:
+            return dataclasses.replace(self, why_no_thresholds="It was saved between evaluations.")
+        return dataclasses.replace(self, thresholds=tuple(chosen[label] for label in self.labels))
 
     @functools.cached_property
-    def threshold_logits(self) -> NDArray[np.float32]:
-        if self.read_evaluation:
-            if thresholds := self.read_evaluation().get("eval_thresholds"):
-                return logit([thresholds[label] for label in self.labels]).astype(np.float32)
-            logger.warning(
-                "This checkpoint was saved between evaluations, so it has no thresholds from the "
-                "dev set. Each is 0.5."
-            )
-        return np.zeros(len(self.labels), np.float32)
+    def _threshold_logits(self) -> NDArray[np.float32]:
+        if reason := self.why_no_thresholds:
+            logger.warning(f"This checkpoint has no thresholds, so each is 0.5. {reason}")
+        return logit(self.thresholds or [0.5] * len(self.labels)).astype(np.float32)
 
     def answer(self, logits: NDArray[np.float32]) -> Prediction:
-        chances = expit((logits - self.threshold_logits).astype(float))
+        chances = expit((logits - self._threshold_logits).astype(float))
         return _with_labels(dict(zip(self.labels, chances.tolist(), strict=True)))
 
     def combine(self, votes: Sequence[Vote]) -> Prediction:
@@ -76,12 +77,12 @@ class MultiLabel(ClassHead):
 
     def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
         output = parameters["head"]["output"]
-        moved = output | {"bias": output["bias"] - self.threshold_logits}
+        moved = output | {"bias": output["bias"] - self._threshold_logits}
         config = {"problem_type": MULTI_LABEL_PROBLEM, **label_config(self.labels)}
         return parameters | {"head": parameters["head"] | {"output": moved}}, config
 
     def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
-        if "eval_thresholds" not in evaluation:
+        if not self.thresholds:
             return None
         return "The thresholds are in the export's biases: take each label that scores above 0.5."
 

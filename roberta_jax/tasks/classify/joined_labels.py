@@ -75,7 +75,7 @@ def are_joined(first_seen: Mapping[str, str]) -> bool:
 
 def cut_cells(cells: Collection[str], are_all_joined: bool) -> dict[str, list[str]]:
     """Each cell's labels. In a file that also has lists, only a plain case is cut."""
-    labels = {cell: [text] for cell, text in _bare(cells).items()}
+    labels = {cell: [text] if text else [] for cell, text in _bare(cells).items()}
     while True:  # People who type labels do not keep to one joiner.
         cut = _likeliest_cut({label for own in labels.values() for label in own})
         if not (cut.is_plain or (are_all_joined and cut.joined)):
@@ -94,10 +94,10 @@ def cut_into_known(cells: Collection[str], known: Sequence[str]) -> dict[str, li
 
     def labels_in(text: str) -> list[str]:
         if not unknown([text]):
-            return [text]
+            return [text] if text else []
         ways = (_split(text, joiner) for joiner in _JOINERS)
         finer = [[x for y in parts for x in labels_in(y)] for parts in ways if parts != [text]]
-        return min(finer, key=unknown, default=[text])
+        return min(finer, key=lambda labels: (unknown(labels), len(labels)), default=[text])
 
     bare = _bare(cells)
     return {cell: labels_in(bare[cell] if unknown([cell]) else cell) for cell in cells}

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
@@ -59,7 +59,23 @@ class LabelSets(LabelledTexts):
         is_settled = self.regression or self.has_begun or self.known_labels
         return self.multi_label is None and not is_settled
 
+    @property
+    def labelled_columns(self) -> Columns:
+        columns, label = super().labelled_columns, self.label_column
+        others = [*columns.aliases.get(label, ())]
+        plural = ["labels"] if "label" in (label, *others) else []
+        return dataclasses.replace(columns, aliases={**columns.aliases, label: others + plural})
+
+    def for_dev(self, train: Sequence[Labelled]) -> Self:
+        reader = super().for_dev(train)
+        if not (self.has_several and train):
+            return reader
+        known = dict.fromkeys((*reader.known_labels, *train[0].classes))
+        return dataclasses.replace(reader, known_labels=tuple(known))
+
     def read(self, source: str, split: str, encoding: str) -> list[Labelled]:
+        if self.has_several and self.known_labels and split == "train":  # As when the run began.
+            return dataclasses.replace(self, known_labels=()).read(source, split, encoding)
         if not (self.has_several or self._data_decides):
             return super().read(source, split, encoding)
         if self.label_columns:
@@ -152,7 +168,7 @@ class LabelSets(LabelledTexts):
         if self.known_labels:
             parts = cut_into_known(texts, self.known_labels)
         else:
-            parts = cut_cells(texts, are_all_joined=not lists)
+            parts = cut_cells(texts, are_all_joined=not any(lists))
         # Where `[]` stands for no labels, an empty cell is a row that nobody has labelled.
         blank: list[str] | None = None if [] in lists else []
         found = [parts[x] if isinstance(x, str) else blank if x is None else x for x in cells]
