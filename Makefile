@@ -21,6 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 acceptance: .venv/installed-dev
+	$(INSTALL) '.[acceptance]' --use-pep517
 	$(BIN)/pytest -m acceptance
 
 $(BIN)/python:

@@ -48,6 +48,16 @@ setup(
         "cuda12": ["jax[cuda12]"],  # For drivers before 580, and GPUs before Turing.
         "eda": ["nltk>=3.10.4"],
         "tpu": ["jax[tpu]"],
+        # What only `make acceptance` compares with, or takes data from.
+        "acceptance": [
+            "datasets",
+            "ipykernel",
+            "nbclient",
+            "pandas",
+            "polars",
+            "sentence-transformers",
+            "seqeval",
+        ],
         "dev": [
             "import-linter",
             "mypy",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from roberta_jax.workflows.evaluate import evaluate
     from roberta_jax.workflows.export import export
     from roberta_jax.workflows.finetune import finetune
+    from roberta_jax.workflows.history import history
     from roberta_jax.workflows.plan import plan
     from roberta_jax.workflows.predict import predict
     from roberta_jax.workflows.prepare import prepare
@@ -36,6 +37,7 @@ __all__ = [
     "evaluate",
     "export",
     "finetune",
+    "history",
     "load",
     "plan",
     "predict",
@@ -62,8 +64,11 @@ def __getattr__(name: str) -> Any:
     seeded = random.getstate()  # Importing Rich draws a number.
     with _root_logger_left_alone():
         module = importlib.import_module(f"{__name__}.{_MODULES.get(name, f'workflows.{name}')}")
+        from roberta_jax.progress import showing_progress
     random.setstate(seeded)
-    function = globals()[name] = _root_logger_left_alone()(getattr(module, name))
+    function = globals()[name] = showing_progress()(
+        _root_logger_left_alone()(getattr(module, name))
+    )
     function.__module__ = __name__  # Where pickle looks for it.
     return function
 

@@ -1,8 +1,10 @@
-"""Progress on stderr: a bar on a terminal, and an occasional line in a log file."""
+"""Progress: a bar on a terminal or in a notebook, and an occasional line in a log file."""
 
 import contextlib
 import datetime
+import html
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -12,12 +14,63 @@ from rich.console import Console
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_NOTEBOOK_UPDATES = 1
 
 # Takes the amount done so far and a note to show beside it.
 Report = Callable[[int, str], None]
 
 
 _last_report_time = 0.0
+
+
+class StderrHandler(logging.Handler):
+    """Looks `sys.stderr` up each time, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        print(f"{level}{record.getMessage()}", file=sys.stderr, flush=True)
+
+
+def watched_console() -> Console | None:
+    """The terminal or notebook, if there is one and progress is wanted."""
+    console = Console(stderr=True)
+    is_watched = (console.is_terminal or console.is_jupyter) and logger.isEnabledFor(logging.INFO)
+    return console if is_watched else None
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    """For a call from a terminal or a notebook, unless the program has chosen what is logged."""
+    package, root = logging.getLogger("roberta_jax"), logging.getLogger()
+    console = Console(stderr=True)
+    has_chosen = package.level or package.handlers or root.level != logging.WARNING
+    if has_chosen or not (console.is_terminal or console.is_jupyter):
+        yield
+        return
+    handler, propagates = _ProgressHandler(root.hasHandlers()), package.propagate
+    package.addHandler(handler)
+    package.setLevel(logging.INFO)
+    package.propagate = False
+    try:
+        yield
+    finally:
+        package.removeHandler(handler)
+        package.setLevel(logging.NOTSET)
+        package.propagate = propagates
+
+
+class _ProgressHandler(StderrHandler):
+    """The program's own handlers get what they would have got: the warnings."""
+
+    def __init__(self, has_others: bool) -> None:
+        super().__init__()
+        self._has_others = has_others
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._has_others and record.levelno >= logging.WARNING:
+            logging.getLogger().handle(record)
+        else:
+            super().emit(record)
 
 
 def last_report_time() -> float:
@@ -39,9 +92,12 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Report]:
 
 @contextlib.contextmanager
 def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
-    console = Console(stderr=True)
-    if not (console.is_terminal and logger.isEnabledFor(logging.INFO)):
-        yield _line_reporter(title, total)
+    if not (console := watched_console()):
+        yield _line_reporter(title, total, SECONDS_BETWEEN_LINES, lambda line, _: logger.info(line))
+        return
+    if console.is_jupyter:
+        with _notebook_bar(total) as show:
+            yield _line_reporter(title, total, SECONDS_BETWEEN_NOTEBOOK_UPDATES, show)
         return
     with bars.Progress(
         bars.TextColumn(title),
@@ -58,7 +114,30 @@ def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
         yield lambda amount, note: bar.update(task, completed=amount, description=note)
 
 
-def _line_reporter(title: str, total: int | None) -> Report:
+@contextlib.contextmanager
+def _notebook_bar(total: int | None) -> Iterator[Callable[[str, int], None]]:
+    """Rich's own bar would need ipywidgets there."""
+    from IPython.display import DisplayHandle
+
+    handle, is_shown = DisplayHandle(), False
+
+    def show(line: str, done: int) -> None:
+        nonlocal is_shown
+        bar = f'<progress value="{done}" max="{total}"></progress> ' if total else ""
+        content = {"text/plain": line, "text/html": bar + html.escape(line)}
+        (handle.update if is_shown else handle.display)(content, raw=True)
+        is_shown = True
+
+    try:
+        yield show
+    finally:
+        if is_shown:
+            handle.update({"text/plain": ""}, raw=True)
+
+
+def _line_reporter(
+    title: str, total: int | None, seconds: float, show: Callable[[str, int], None]
+) -> Report:
     shown = time.monotonic()
     first: tuple[float, int] | None = None  # Timing starts here, after any compiling.
 
@@ -66,13 +145,13 @@ def _line_reporter(title: str, total: int | None) -> Report:
         nonlocal shown, first
         now = time.monotonic()
         started, initial = first = first or (now, done)
-        if now - shown < SECONDS_BETWEEN_LINES or done == initial:
+        if now - shown < seconds or done == initial:
             return
         shown = now
         if total is None:
-            logger.info(f"{title} {done:,} {note}")
+            show(f"{title} {done:,} {note}", done)
             return
-        seconds_left = round((now - started) * (total - done) / (done - initial))
-        logger.info(f"{title} {done:,}/{total:,} {note} {datetime.timedelta(0, seconds_left)} left")
+        left = datetime.timedelta(0, round((now - started) * (total - done) / (done - initial)))
+        show(f"{title} {done:,}/{total:,} {note} {left} left", done)
 
     return report

@@ -7,10 +7,11 @@ import json
 import logging
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 import fsspec
 from etils import epath
@@ -56,12 +57,26 @@ def write_whole(path: Path, content: bytes | str) -> None:
     if in_bucket(path):
         path.write_bytes(data)
         return
+    with writing_whole(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def writing_whole(path: Path) -> Iterator[IO[bytes]]:
+    """Like `write_whole`, for content that need not fit in memory."""
+    if in_bucket(path):
+        with tempfile.NamedTemporaryFile() as staged:
+            yield staged
+            staged.flush()
+            fsspec.filesystem("gs").put_file(staged.name, str(path))
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     # fsspec's `atomic_write` would leave a file that only its owner can read.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with naming_errors(path):
-            draft.write_bytes(data)
+            with open(draft, "wb") as file:
+                yield file
             os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ TAKES_OVERRIDES = (
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
 _MODELS = f"{_MODEL}; several, joined by commas, are an ensemble"
 _TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
+_SHEET = ".csv, .tsv, .jsonl or .parquet"
 _TASK = "a preset, or the FILE.py of your own task (default: the model's)"
 _OVERRIDES = "--config.KEY=VALUE overrides a setting; docs/configuration.md lists the keys."
 
@@ -68,7 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     pretrain.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
 
     finetune = command("finetune", "Train a task's head and the encoder; the same command resumes.")
-    _add_config(finetune, "glue:mrpc, squad:v1, squad:v2, race or classify")
+    _add_config(finetune, "classify, tag, embed, squad:v1, race or glue:mrpc")
     finetune.add_argument("--data", required=True, help="a file, a task's folder, or tfds:NAME")
     finetune.add_argument("--dev", help="default: the folder's dev set, or a part of --data")
     finetune.add_argument("--init", required=True, metavar="MODEL", help=_MODEL)
@@ -79,11 +80,14 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--data", required=True, nargs="+", action="extend", metavar="PATH")
     evaluate.add_argument("--task", help=f"mlm, {_TASK}")
     evaluate.add_argument("--split", metavar="NAME", help="default: the dev or held-out part")
-    evaluate.add_argument("--predictions", metavar="FILE", help="also write every prediction")
+    evaluate.add_argument(
+        "--predictions", metavar="FILE", help=f"also write every prediction: {_SHEET}"
+    )
 
-    predict = command("predict", "Print one JSON line for each input.")
+    predict = command("predict", "Print one JSON line for each input, or write a sheet.")
     predict.add_argument("model", metavar="MODEL", help=_MODELS)
     predict.add_argument("--task", help=_TASK)
+    predict.add_argument("--out", metavar="FILE", help=f"the inputs with their answers: {_SHEET}")
     predict.add_argument(
         "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
     )

@@ -89,6 +89,8 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
             process.set_up_jax(given.get("workdir", ""))
         workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
         result = workflow(**given)
+        if command == "evaluate" and stdout.isatty() and sys.stderr.isatty():
+            result.pop("per_class", None)  # It has been shown as a table.
         _print(result, stdout, 2 if stdout.isatty() or "show" in given else None)
     stdout.flush()
     return FAILED if command == "check" and not result["passed"] else 0

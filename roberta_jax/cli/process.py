@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from roberta_jax.cli.cpu_memory import tune_for_cpu
 from roberta_jax.devices import signals
 from roberta_jax.devices.cluster_environment import describes_cluster
+from roberta_jax.progress import StderrHandler
 
 logger = logging.getLogger(__name__)
 
@@ -30,17 +31,9 @@ _QUIET = {
 }
 
 
-class _StderrHandler(logging.Handler):
-    """Looks `sys.stderr` up each time, because a progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        print(f"{level}{record.getMessage()}", file=sys.stderr, flush=True)
-
-
 def set_up_logging() -> None:
     package = logging.getLogger("roberta_jax")
-    package.handlers = [_StderrHandler()]
+    package.handlers = [StderrHandler()]
     package.setLevel(logging.INFO)
     package.propagate = False
     # Our own messages report whatever of Orbax's and TFDS's logging matters.

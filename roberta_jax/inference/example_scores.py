@@ -1,15 +1,21 @@
 """A fine-tuned model's scores on labelled examples."""
 
+import collections
+import contextlib
 import logging
 from typing import Any
 
 from roberta_jax.devices.cluster import is_leader, on_leader
 from roberta_jax.errors import InputError
-from roberta_jax.inference.predictions_file import check_predictions_path
+from roberta_jax.inference.class_tables import show_classes
+from roberta_jax.inference.predictions_file import PredictionsFile, check_predictions_path
 from roberta_jax.inference.predictor import Predictor
-from roberta_jax.storage import PathLike, as_path, write_whole
+from roberta_jax.progress import watched_console
+from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.reading import read_examples
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.readers.files import needs_byte_order_mark
+from roberta_jax.text.readers.records import keeping_rows
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +35,9 @@ def score_data_set(
     if split and not task.reader.has_splits(source):
         raise InputError(f"--split needs a data set with splits, and {source} has none.")
     split = (split or "dev").replace("validation", "dev")
-    examples = read_examples(task.reader, source, split, encoding)
+    with contextlib.ExitStack() as stack:
+        rows = stack.enter_context(keeping_rows()) if predictions else {}
+        examples = read_examples(task.reader, source, split, encoding)
     task.check_scorable(examples, predictor.model.tokenizer)
     if not predictions and not task.reader.is_labelled(examples):
         raise InputError(f"{source} has no labels to score here. Give --predictions FILE.")
@@ -42,5 +50,9 @@ def score_data_set(
     if "warning" in scores:
         logger.warning(scores["warning"])
     if predictions and is_leader():
-        write_whole(as_path(predictions), task.predictions_file(examples, predicted))
+        file = PredictionsFile(as_path(predictions), needs_byte_order_mark(source, encoding))
+        file.write(task, examples, predicted, rows)
+    if "per_class" in scores and is_leader() and (console := watched_console()):
+        confusions = collections.Counter(task.confusions(examples, predicted))
+        show_classes(console, scores["per_class"], confusions)
     return scores

@@ -1,11 +1,9 @@
 """A trained model, ready to use from Python."""
 
-import collections
+import contextlib
 import dataclasses
 import functools
-import itertools
 import logging
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,22 +17,24 @@ from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded, Fields, Output
 from roberta_jax.batching.sequence_runner import SequenceRunner
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.errors import InputError
+from roberta_jax.inference.answering import Answerer, Counts, report_cuts
+from roberta_jax.model.heads.embedding import Embedding
+from roberta_jax.tasks.embed.pairs import Pair
+from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.predictor import Predictor
+from roberta_jax.inference.settings import as_asked, inference_settings, with_inference_overrides
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.heads.head import Prediction
-from roberta_jax.runs.config import ConfigSource
+from roberta_jax.progress import showing_progress
+from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.overrides import Overrides
-from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import PathLike
 from roberta_jax.tasks.classify.labelled_texts import STANDARD_COLUMNS
-from roberta_jax.tasks.prediction import PredictionRunner, public
-from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.files import STANDARD_INPUT, file_type
-from roberta_jax.text.readers.inputs import given_inputs, read_inputs
+from roberta_jax.text.readers.inputs import as_list, given_inputs, read_inputs
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import TABLE_TYPES
 from roberta_jax.training.forward import Forward
-from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -48,11 +48,9 @@ def load(
 
 class Model:
     def __init__(self, predictor: Predictor) -> None:
-        self._settings = _without_column_positions(predictor.settings)
-        self._predictor = dataclasses.replace(predictor, settings=self._settings)
-        self._stored, self._runtime = predictor.model, self._predictor.runtime
-        self._parameters = self._predictor.parameters
-        self._id_column = self._settings.values.get("data.id_column", ID_COLUMN)
+        self._predictor, self._answerer = predictor, Answerer(predictor)
+        self._stored, self._runtime = predictor.model, predictor.runtime
+        self._parameters = predictor.parameters
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -75,7 +73,7 @@ class Model:
 
     def hidden_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         """The last layer's output for each text, as (tokens, hidden size)."""
-        sequences = [Encoded(self.tokenize(text)) for text in _as_list(texts)]
+        sequences = [Encoded(self.tokenize(text)) for text in as_list(texts)]
         longest = max((len(sequence.ids) for sequence in sequences), default=0)
         if longest > self._stored.architecture.max_length:
             limit = self._stored.architecture.max_length
@@ -83,61 +81,39 @@ class Model:
         outputs = self._encoder_runner(self._parameters["encoder"], sequences)
         return [output.by_token.astype(np.float32) for output in outputs]
 
+    def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
+        """A vector for each text, as (texts, size), pooled as the model's own files say."""
+        embedder = self._embedder
+        assert isinstance(head := embedder.task.head, Embedding)
+        pairs = [
+            Pair((Record({"text": text}, f"input {number}").text("text"),))
+            for number, text in enumerate(as_list(texts), 1)
+        ]
+        vectors = np.empty((len(pairs), head.size(self._stored.architecture)), np.float32)
+        counts = Counts()
+        with _progress_if_many(pairs):
+            for at, prediction in enumerate(embedder.runner(embedder.parameters, pairs, counts)):
+                vectors[at] = prediction["embedding"]
+        report_cuts(counts)
+        return vectors
+
     def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Prediction]:
-        """Takes texts, or dictionaries with the fields that the `predict` command reads."""
+        """Takes texts, or dictionaries or a data frame with the fields that the command reads."""
         if isinstance(inputs, str) and file_type(inputs) in TABLE_TYPES and os.path.isfile(inputs):
             logger.warning(f"{inputs} is taken as a text. To read that file, use `predict_file`.")
-        records = given_inputs(_as_list(inputs), self._columns)
-        return list(self._stream(self._predictor.runner, records, CHUNK_EXAMPLES))
+        records = list(given_inputs(inputs, self._answerer.columns))
+        with _progress_if_many(records):
+            return list(self._answerer(records))
 
     def predict_file(self, path: PathLike, encoding: str = "utf-8") -> Iterator[Prediction]:
         """Streams, so the file may be of any size. `-` is standard input."""
         is_typed = path == STANDARD_INPUT and sys.stdin.isatty()
-        records = read_inputs(path, self._columns, encoding)
-        return self._stream(self._predictor.runner, records, 1 if is_typed else CHUNK_EXAMPLES)
+        records = read_inputs(path, self._answerer.columns, encoding)
+        return self._answerer(records, 1 if is_typed else CHUNK_EXAMPLES)
 
-    def _stream(
-        self, runner: PredictionRunner, records: Iterator[Record], chunk_size: int
-    ) -> Iterator[Prediction]:
-        """Takes the runner, so that an ensemble's members are read before the call returns."""
-        records, same_records = itertools.tee(records)
-        reader, counts = self._predictor.task.reader, collections.Counter[str]()
-        examples = (self._parse(record) for record in records if not reader.lacks_text(record))
-        predictions = runner(self._parameters, examples, counts, chunk_size)
-        empty, first_empty = 0, ""
-        for record in same_records:
-            if reader.lacks_text(record):
-                empty, first_empty = empty + 1, first_empty or record.where
-                prediction: Prediction = dict.fromkeys(runner.task.prediction_fields)
-            else:
-                prediction = next(predictions)
-            yield _identifier(record, self._id_column) | public(prediction)
-        next(predictions, None)  # Ends the progress display.
-        if empty:
-            logger.warning(
-                f"{counted(empty, 'input has', 'inputs have')} no text, and so no prediction, "
-                f"first at {first_empty}."
-            )
-        elif not counts["examples"]:
-            logger.warning("There is no input to predict for.")
-        if counts["truncated"]:
-            logger.warning(
-                f"{counts['truncated']:,} of {counts['examples']:,} inputs were cut short."
-            )
-
-    def _parse(self, record: Record) -> Any:
-        """One text of a pair may be empty, whichever way the file writes that."""
-        empty = {name: "" for name in record.values if record.is_empty(name)}
-        return self._predictor.task.reader.parse_input(
-            Record({**record.values, **empty}, record.where)
-        )
-
-    @property
-    def _columns(self) -> Columns:
-        columns = self._predictor.task.reader.input_columns
-        return columns.with_id(
-            self._id_column, is_required="data.id_column" in self._settings.given
-        )
+    @functools.cached_property
+    def _embedder(self) -> Predictor:
+        return self._predictor.embedding()
 
     @functools.cached_property
     def _encoder(self) -> Blueprint:
@@ -154,35 +130,24 @@ class Model:
             Forward(self._encoder, self._runtime.devices, hidden_states),
             Fields(),
             dataclasses.replace(self._runtime.capacity, max_length=longest),
-            self._settings.train.batch_size,
+            self._predictor.settings.train.batch_size,
         )
 
 
-def _without_column_positions(settings: Settings) -> Settings:
-    """A file without labels has its columns elsewhere, so it is read by the standard names."""
-    inherited = {key: x for key, x in settings.values.items() if key not in settings.given}
-    standard: dict[str, Any] = {}
-    if inherited.get("data.id_column", "").isdecimal():
-        standard["data.id_column"] = ID_COLUMN
-    columns = inherited.get("data.text_columns", ())
-    if any(column.isdecimal() for column in columns):
-        standard |= {"data.text_columns": STANDARD_COLUMNS[: len(columns)], "data.header": None}
-    return settings.derived({key: x for key, x in standard.items() if key in settings})
+def _progress_if_many(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    return showing_progress() if len(inputs) > CHUNK_EXAMPLES else contextlib.nullcontext()
 
 
-def _identifier(record: Record, column: str) -> dict[str, Any]:
-    """JSON has no NaN, which is how pandas writes a missing id."""
-    if column not in record.values:
-        return {}
-    value = record.values[column]
-    return {ID_COLUMN: None if isinstance(value, float) and not math.isfinite(value) else value}
-
-
-def _as_list(inputs: Any) -> list[Any]:
-    """A lone text is one input, not one for each character."""
-    if isinstance(inputs, os.PathLike) or hasattr(inputs, "columns"):
-        raise InputError(
-            "Give texts or dictionaries, such as a frame's `to_dict('records')`. For a file, use "
-            "`predict_file`."
-        )
-    return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
+def predictor_for(
+    model: Model | Models, task: ConfigSource | None, overrides: Overrides | None
+) -> Predictor:
+    """A loaded model is not read again, and keeps the settings that it was loaded with."""
+    if not isinstance(model, Model):
+        return Predictor.open(model, task, overrides)
+    loaded = model._predictor
+    if task is not None:
+        stored, named = as_asked(loaded.model, task_option(task))
+        return Predictor(stored, inference_settings(stored, named, overrides or {}))
+    if overrides:
+        return Predictor(loaded.model, with_inference_overrides(loaded.settings, overrides))
+    return loaded

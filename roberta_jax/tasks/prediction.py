@@ -13,21 +13,16 @@ from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.progress import progress
+from roberta_jax.text.readers.given_tables import plain
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+
+# In a prediction: whether its text was cut short.
+WAS_CUT = "_truncated"
 
 
 def public(prediction: Prediction) -> Prediction:
     """A field whose name begins with an underscore is only for scoring."""
     return {name: plain(value) for name, value in prediction.items() if not name.startswith("_")}
-
-
-def plain(value: Any) -> Any:
-    """With Python's numbers and lists in place of NumPy's, which JSON cannot hold."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(plain, value)]
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class PredictionTask(Protocol):
@@ -67,16 +62,18 @@ class PredictionRunner:
         examples: Iterable[Any],
         counts: collections.Counter[str],
         chunk_size: int = CHUNK_EXAMPLES,
+        total: int | None = None,
     ) -> Iterator[Prediction]:
         """Adds the number of `examples`, and of those `truncated`, to `counts`."""
-        total = len(examples) if isinstance(examples, Sequence) else None
+        total = len(examples) if isinstance(examples, Sequence) else total
         remaining, done = iter(examples), 0
         with progress("Predicting", total) as report:
             while chunk := list(itertools.islice(remaining, chunk_size)):
                 for prediction, sequences in self._predict(parameters, chunk):
+                    was_cut = any(sequence.cut for sequence in sequences)
                     counts["examples"] += 1
-                    counts["truncated"] += any(sequence.cut for sequence in sequences)
-                    yield prediction
+                    counts["truncated"] += was_cut
+                    yield prediction | {WAS_CUT: was_cut}
                 done += len(chunk)
                 report(done, "examples")
 

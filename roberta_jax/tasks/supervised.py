@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self
 
 from roberta_jax.batching.encoded import Encoded, Fields, Outputs
@@ -114,6 +114,12 @@ class Supervised(Task, Generic[Example]):
     ) -> str | None:
         """A warning, if a finished model has plainly not learnt the task."""
         return None
+
+    def confusions(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> Iterable[tuple[str, str]]:
+        """For each mistake, the true class and the predicted one."""
+        return ()
 
     def predictions_file(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]

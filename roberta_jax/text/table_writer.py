@@ -14,24 +14,38 @@ from roberta_jax.wording import counted
 logger = logging.getLogger(__name__)
 
 # What a spreadsheet would run: not a mention, a plain negative number, or a dash before a space.
-_FORMULA = re.compile(r"=|@\S*[(|]|[+-](?![\d.,]*$|[\s-]*\s[^(|]*$)")
+_FORMULA = re.compile(r"[\t\r\n]*(=|@\S*[(|]|[+-](?![\d.,]*([eE][+-]?\d+)?$|[\s-]*\s[^(|]*$))")
+
+
+class Defuser:
+    """Keeps cells from being run as formulas."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __call__(self, cell: str) -> str:
+        if not _FORMULA.match(cell):
+            return cell
+        self._count += 1
+        return f" {cell}"
+
+    def report(self) -> None:
+        if self._count:
+            logger.warning(
+                f"Put a space before {counted(self._count, 'cell')} that a spreadsheet would run."
+            )
 
 
 def format_rows(rows: Iterable[Row]) -> Iterator[str]:
-    defused = 0
+    defuser = Defuser()
     for number, row in enumerate(rows):
         if row.delimiter is None:
             record = dict(zip(row.names or (), row.cells, strict=False))
             yield (json.dumps(record, ensure_ascii=False) if record else row.cells[0]) + "\n"
             continue
         for cells in [row.names, row.cells] if number == 0 and row.names else [row.cells]:
-            safe = [f" {cell}" if _FORMULA.match(cell) else cell for cell in cells]
-            defused += sum(a != b for a, b in zip(safe, cells, strict=True))
-            yield _line(safe, row.delimiter.replace("\0", ","), row.quoted)
-    if defused:
-        logger.warning(
-            f"Put a space before {counted(defused, 'cell')} that a spreadsheet would run."
-        )
+            yield _line([*map(defuser, cells)], row.delimiter.replace("\0", ","), row.quoted)
+    defuser.report()
 
 
 def _line(cells: Sequence[str], delimiter: str, quoted: bool) -> str:

@@ -73,25 +73,42 @@ def open_log(folder: Path, kept_rows: int, step: int) -> DiskLog | BucketLog:
     return (BucketLog if in_bucket(folder) else DiskLog)(folder, kept_rows, step)
 
 
+def read_log(folder: Path) -> list[dict[str, Any]]:
+    """A running job's last line may be half written."""
+    lines = _with_parts(_stored_lines(folder), _parts(folder))
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
 def _consolidate(folder: Path, kept_rows: int | None = None) -> int:
     """Move any parts into metrics.jsonl, cut it after `kept_rows`, and count its rows.
 
     A killed run leaves parts, and may have been copied to a disk since.
     """
-    path, parts = folder / METRICS_FILE, folder / PARTS_FOLDER
-    stored = path.read_text().splitlines(keepends=True) if path.exists() else []
-    entries = parts.iterdir() if parts.exists() else ()
-    found = sorted(x for x in entries if _PART_NAME.fullmatch(x.name))
-    lines = stored.copy()
-    for part in found:
-        # A part's name is its first row's number. Rows that are here already stay as they are.
-        lines += part.read_text().splitlines(keepends=True)[max(0, len(lines) - int(part.stem)) :]
-    lines = lines[:kept_rows]
+    stored, parts = _stored_lines(folder), _parts(folder)
+    lines = _with_parts(stored, parts)[:kept_rows]
     if lines != stored:
-        write_whole(path, "".join(lines))
-    for part in found:
+        write_whole(folder / METRICS_FILE, "".join(lines))
+    for part in parts:
         part.unlink()
     return len(lines)
+
+
+def _stored_lines(folder: Path) -> list[str]:
+    path = folder / METRICS_FILE
+    return path.read_text().splitlines(keepends=True) if path.exists() else []
+
+
+def _parts(folder: Path) -> list[Path]:
+    entries = (folder / PARTS_FOLDER).iterdir() if (folder / PARTS_FOLDER).exists() else ()
+    return sorted(x for x in entries if _PART_NAME.fullmatch(x.name))
+
+
+def _with_parts(stored: list[str], parts: list[Path]) -> list[str]:
+    lines = stored.copy()
+    for part in parts:
+        # A part's name is its first row's number. Rows that are here already stay as they are.
+        lines += part.read_text().splitlines(keepends=True)[max(0, len(lines) - int(part.stem)) :]
+    return lines
 
 
 class _Events:

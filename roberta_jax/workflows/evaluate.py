@@ -1,6 +1,6 @@
 """Score a model on a data set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from roberta_jax.corpus.sources import as_sources
@@ -8,17 +8,24 @@ from roberta_jax.devices.cluster import join_cluster
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.example_scores import score_data_set
-from roberta_jax.inference.predictor import Predictor
+from roberta_jax.inference.model import Model, predictor_for
 from roberta_jax.inference.text_scores import score_text
 from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.storage import PathLike
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.readers.given_tables import (
+    DEV_SPLITS,
+    GivenTable,
+    chosen_split,
+    is_table,
+    splits_of,
+)
 
 
 def evaluate(
-    model: Models,
-    data: PathLike | Sequence[PathLike],
+    model: Model | Models,
+    data: PathLike | Sequence[PathLike] | Iterable[Mapping[str, Any]],
     *,
     task: ConfigSource | None = None,
     split: str | None = None,
@@ -28,9 +35,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns `examples` and the task's metrics. `predictions` names a file to write."""
     join_cluster()
-    sources = as_sources(data)
-    predictor = Predictor.open(model, task, overrides)
+    given: Any = list(data) if isinstance(data, Iterator) else data
+    if splits := splits_of(given):
+        given, split = chosen_split(splits, [split] if split else DEV_SPLITS), None
+    sources = (GivenTable(given, "data"),) if is_table(given) else as_sources(given)
+    predictor = predictor_for(model, task, overrides)
     if not isinstance(predictor.task, Supervised):
+        if is_table(given):
+            raise InputError("A masked language model is scored on files; save the text as one.")
         if predictions:
             raise InputError("--predictions is for fine-tuning tasks; `predict` fills masks.")
         return score_text(predictor, sources, split, encoding)

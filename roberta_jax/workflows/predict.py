@@ -1,27 +1,54 @@
-"""Predict for each line or row of a file."""
+"""Predict for each line or row of a file, or of a table in memory."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from roberta_jax.errors import InputError
+from roberta_jax.inference.answering import Answerer
 from roberta_jax.inference.ensemble import Models
-from roberta_jax.inference.model import Model
-from roberta_jax.inference.predictor import Predictor
+from roberta_jax.inference.model import Model, predictor_for
 from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides
-from roberta_jax.storage import PathLike
+from roberta_jax.storage import Path, PathLike, as_path
+from roberta_jax.text.readers.files import needs_byte_order_mark
+from roberta_jax.text.readers.inputs import given_inputs, read_inputs
+from roberta_jax.text.sheets import check_sheet_name
 
 
 def predict(
-    model: Models,
+    model: Model | Models,
     inputs: PathLike | Iterable[str | Mapping[str, Any]],
     *,
+    out: PathLike | None = None,
     task: ConfigSource | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
-) -> Iterator[dict[str, Any]]:
-    """`inputs` is a file's path, `-` for standard input, or a list of texts or dictionaries."""
-    loaded = Model(Predictor.open(model, task, overrides))
+) -> Iterator[dict[str, Any]] | dict[str, Any]:
+    """`inputs` is a file's path, `-` for standard input, a data frame, texts or dictionaries.
+
+    Returns the predictions, or with `out` writes them there as a sheet and returns its counts.
+    """
+    if out is not None:
+        _check_free(as_path(out))
+    predictor = predictor_for(model, task, overrides)
+    if out is not None:
+        return {"out": str(as_path(out))} | _write(Answerer(predictor), inputs, out, encoding)
     if isinstance(inputs, str | os.PathLike):
-        return loaded.predict_file(inputs, encoding)
-    return iter(loaded.predict(inputs))
+        return Model(predictor).predict_file(inputs, encoding)
+    return iter(Model(predictor).predict(inputs))
+
+
+def _check_free(out: Path) -> None:
+    check_sheet_name(out, "--out")
+    if out.exists():
+        raise InputError(f"{out} exists. Choose another --out, or delete it.")
+
+
+def _write(answerer: Answerer, inputs: Any, out: PathLike, encoding: str) -> dict[str, int]:
+    columns = dataclasses.replace(answerer.columns, whole_rows=True)
+    if not isinstance(inputs, str | os.PathLike):
+        return answerer.write(given_inputs(inputs, columns), as_path(out), False)
+    records = read_inputs(inputs, columns, encoding)
+    return answerer.write(records, as_path(out), needs_byte_order_mark(inputs, encoding))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import types
 
 import jax
 import pytest
@@ -85,18 +84,11 @@ def test_a_runs_dev_rows_can_be_read_with_its_settings(run, tmp_path):
 
 
 def test_what_is_not_text_is_never_taken_for_it(model, sheet, caplog):
-    frame = types.SimpleNamespace(columns=["text"])
-    for inputs, message in ((frame, "to_dict"), (sheet, "predict_file"), ([float("nan")], "NaN")):
+    for inputs, message in ((sheet, "predict_file"), ([float("nan")], "NaN")):
         with pytest.raises(InputError, match=message):
             model.predict(inputs)
     with pytest.raises(InputError, match="should be text"):
         model.tokenize(["The baker."])
-    with pytest.raises(InputError, match="A path is needed here, not a list"):
-        roberta_jax.finetune(
-            "classify", [{"text": "a", "label": 1}], "model", sheet.with_name("new")
-        )
-    with pytest.raises(InputError, match="not a Model"):
-        roberta_jax.evaluate(model, sheet)
     model.predict(str(sheet))
     assert "use `predict_file`" in caplog.text
 

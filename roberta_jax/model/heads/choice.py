@@ -22,6 +22,9 @@ class MultipleChoice(SentenceHead):
     def answer(self, scores: Sequence[float]) -> Prediction:
         return _likeliest(softmax(scores))
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        return {"choice": prediction["choice"], "score": max(prediction["probabilities"])}
+
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self:
         return cls()

@@ -48,6 +48,10 @@ class Classification(ClassHead):
         probabilities = dict(zip(self.labels, softmax(logits).tolist(), strict=True))
         return {"label": self.labels[logits.argmax()], "probabilities": probabilities}
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        label = prediction["label"]
+        return {"label": label, "score": prediction["probabilities"][label]}
+
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self | None:
         labels, is_regression = single_labels(config), config.get("problem_type") == "regression"

@@ -67,6 +67,10 @@ class Head(abc.ABC):
         """This head with whatever was chosen on the dev set for one checkpoint of its run."""
         return self
 
+    def cells(self, prediction: Prediction) -> dict[str, Any]:
+        """What a sheet shows of a prediction."""
+        return prediction
+
     # Starting from another model.
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:

@@ -13,7 +13,7 @@ from roberta_jax.model.arrays import Slots, Tokens
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, split_key
-from roberta_jax.model.heads.head import Head
+from roberta_jax.model.heads.head import Head, Prediction
 from roberta_jax.model.heads.sentence import FirstTokenLayers
 from roberta_jax.model.layers import Dense, LayerNorm, gelu
 from roberta_jax.model.products import matmul
@@ -118,6 +118,11 @@ class MaskedLM(Head):
 
     def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
         return MaskFiller(architecture, self.next_sentence, compute, rngs)
+
+    def cells(self, prediction: Prediction) -> Prediction:
+        """The score is that of the least certain mask."""
+        score = min(best["score"] for best, *_ in prediction["masks"])
+        return {"filled": prediction["filled"], "score": score}
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters:
         return parts if self.next_sentence else {"head": parts["head"]}

@@ -12,6 +12,7 @@ from roberta_jax.tasks.classify.labelled_texts import Labelled, LabelledTexts
 from roberta_jax.tasks.label_cells import NO_CLASS
 from roberta_jax.text.class_names import same_name
 from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.given_tables import GivenTable
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import read_table
 
@@ -88,6 +89,8 @@ class GlueFiles(LabelledTexts):
         return self._examples(records, part=split.partition("_")[2])
 
     def _file_records(self, source: str, split: str, encoding: str) -> Iterator[Record]:
+        if isinstance(source, GivenTable):
+            return read_table(source, self.labelled_columns)
         path = as_path(source)
         if path.is_dir():
             path /= "diagnostic.tsv" if self.variant == "ax" else f"{split}.tsv"

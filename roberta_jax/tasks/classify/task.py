@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -143,6 +143,12 @@ class Classify(TextTask):
         by_part = accuracy_by_part(correct, [example.part for example in examples])
         loss = statistics.fmean(prediction["_loss"] for prediction in predictions)
         return score_classes(gold, predicted, self._positive_class(gold)) | by_part | {"loss": loss}
+
+    def confusions(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> Iterator[tuple[str, str]]:
+        pairs = zip(map(self._gold, examples), (x["label"] for x in predictions), strict=True)
+        return ((gold, predicted) for gold, predicted in pairs if gold != predicted)
 
     def is_as_good(
         self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float

@@ -32,6 +32,7 @@ class Choice:
     answer: int | None = None
     id: Any = None
     level: str = ""
+    where: str = dataclasses.field(default="", compare=False)
 
     def statements(self) -> list[str]:
         """Each option fills the question's blanks, or follows the question."""
@@ -100,7 +101,9 @@ class Choices(Reader[Choice]):
                 f"the answer {name!r} is not an option's letter, or its number from 0."
             )
         identifier, level = record.values.get("id", default_id), record.values.get("level") or ""
-        return dataclasses.replace(choice, answer=answers.get(name), id=identifier, level=level)
+        return dataclasses.replace(
+            choice, answer=answers.get(name), id=identifier, level=level, where=record.where
+        )
 
     def parse_input(self, record: Record) -> Choice:
         options = Record(
@@ -118,7 +121,7 @@ class Choices(Reader[Choice]):
         return all(example.answer is not None for example in examples)
 
     def as_row(self, example: Choice) -> dict[str, Any]:
-        return dataclasses.asdict(example)
+        return {name: x for name, x in dataclasses.asdict(example).items() if name != "where"}
 
     def split_key(self, example: Choice) -> tuple[Hashable, Hashable]:
         return example.context, example.level

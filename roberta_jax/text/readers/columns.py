@@ -1,6 +1,7 @@
 """The columns that a reader is asked for, and how they are found in a file."""
 
 import dataclasses
+import functools
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +24,8 @@ class Columns:
     verbatim: bool = False
     # Required columns that a JSON object may leave out, which is like an empty cell.
     sparse: Sequence[str] = ()
+    # Whether each record needs its `row`, for which Parquet has to read every column.
+    whole_rows: bool = False
 
     @property
     def has_header(self) -> bool:
@@ -76,5 +79,6 @@ class Columns:
         )
 
 
+@functools.lru_cache(maxsize=4096)  # JSON Lines has its names on every row.
 def _plain(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())

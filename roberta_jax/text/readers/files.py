@@ -16,6 +16,7 @@ import fsspec.utils
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path, PathLike, as_path, bucket_files, in_bucket
+from roberta_jax.text.readers.given_tables import IN_MEMORY, GivenTable
 
 MAX_LINE_CHARACTERS = 100_000_000
 STANDARD_INPUT = "-"
@@ -68,6 +69,8 @@ def compression(path: PathLike) -> str | None:
 
 def file_type(path: PathLike) -> str:
     """The lower-case extension, looking through that of a compression."""
+    if isinstance(path, GivenTable):
+        return IN_MEMORY
     name = Path(str(path).lower())
     return (name.with_suffix("") if compression(path) else name).suffix
 
@@ -98,6 +101,16 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
                 "name its encoding with --encoding (such as cp1252, utf-16, gb18030 or cp949). "
                 "A compressed file needs its extension."
             ) from None
+
+
+def needs_byte_order_mark(path: PathLike, encoding: str) -> bool:
+    """Whether the program that saved this file may need one to recognise UTF-8, as Excel does."""
+    if _codec(encoding) != "utf-8":
+        return True
+    if not os.path.isfile(as_path(path)):
+        return False
+    with _open_bytes(path) as data:
+        return data.read(3) == codecs.BOM_UTF8
 
 
 def first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:

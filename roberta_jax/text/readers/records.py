@@ -1,10 +1,12 @@
 """One row of a user's table, and where it came from."""
 
+import contextlib
+import contextvars
 import dataclasses
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from roberta_jax.errors import InputError
@@ -23,9 +25,36 @@ class Row(NamedTuple):
     positions: Mapping[str, int]  # Of the record's fields among the cells.
     delimiter: str | None = None  # None in JSON Lines, and NUL in a CSV file of one column.
     quoted: bool = False
+    # By the column's name: what its numbers stand for, and its Arrow type, where the file says.
+    class_names: Mapping[str, Sequence[str]] = {}
+    types: Mapping[str, Any] = {}
 
     def record(self, where: str) -> "Record":
-        return Record({name: self.cells[at] for name, at in self.positions.items()}, where, self)
+        if (kept := _kept_rows.get()) is not None:
+            kept[where] = self
+        values = {name: self.cells[at] for name, at in self.positions.items()}
+        if not (self.class_names and self.names):
+            return Record(values, where, self)
+        classes = {name: self.class_names.get(self.names[x]) for name, x in self.positions.items()}
+        return Record(values, where, self, {name: x for name, x in classes.items() if x})
+
+
+_kept_rows = contextvars.ContextVar[dict[str, Row] | None]("kept_rows", default=None)
+
+
+@contextlib.contextmanager
+def keeping_rows() -> Iterator[dict[str, Row]]:
+    """Gathers every row that is read, by its place. A task's reader keeps only what it needs."""
+    rows: dict[str, Row] = {}
+    earlier = _kept_rows.set(rows)
+    try:
+        yield rows
+    finally:
+        _kept_rows.reset(earlier)
+
+
+def is_keeping_rows() -> bool:
+    return _kept_rows.get() is not None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,18 +10,21 @@ from roberta_jax.storage import PathLike, as_path
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.delimited import read_delimited
 from roberta_jax.text.readers.files import data_lines, file_type, first_filled
+from roberta_jax.text.readers.given_tables import IN_MEMORY, GivenTable
 from roberta_jax.text.readers.literals import parse_json
-from roberta_jax.text.readers.records import Record, Row, as_record, parse_object
+from roberta_jax.text.readers.records import Record, Row, as_record, is_keeping_rows, parse_object
 
 JSON_LINES_TYPES = (".jsonl", ".ndjson", ".json")
 SPREADSHEET_TYPES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-TABLE_TYPES = (".csv", ".tsv", ".parquet", *JSON_LINES_TYPES, *SPREADSHEET_TYPES)
+TABLE_TYPES = (".csv", ".tsv", ".parquet", IN_MEMORY, *JSON_LINES_TYPES, *SPREADSHEET_TYPES)
 # How JSON Lines, or an array of objects, begins.
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 def read_table(path: PathLike, columns: Columns, encoding: str = "utf-8") -> Iterator[Record]:
     """The extension gives the format; an unknown one means TSV, unless the file is JSON."""
+    if isinstance(path, GivenTable):
+        return path.records(columns)
     kind = file_type(path)
     if kind in SPREADSHEET_TYPES:
         raise InputError(f'{path} is a spreadsheet. Use "Save As" and choose "CSV UTF-8".')
@@ -67,16 +70,25 @@ def _read_parquet(path: PathLike, columns: Columns) -> Iterator[Record]:
     try:
         with as_path(path).open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file)
-            names = table.schema_arrow.names
-            stored = {column: names[at] for column, at in columns.locate(names, str(path)).items()}
-            classes = _class_names(table.schema_arrow.metadata or {})
-            class_names = {column: classes[x] for column, x in stored.items() if x in classes}
-            batches = table.iter_batches(batch_size=256, columns=sorted(set(stored.values())))
+            schema = table.schema_arrow
+            stored = {
+                x: schema.names[at] for x, at in columns.locate(schema.names, str(path)).items()
+            }
+            is_whole = columns.whole_rows or is_keeping_rows()
+            names = [x for x in dict.fromkeys(schema.names) if is_whole or x in stored.values()]
+            layout = Row(
+                names,
+                (),
+                {column: names.index(name) for column, name in stored.items()},
+                class_names=_class_names(schema.metadata or {}),
+                types={field.name: field.type for field in schema},
+            )
+            batches = table.iter_batches(batch_size=256, columns=names)
             rows = (row for batch in batches for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
-                values = {column: row[name] for column, name in stored.items()}
-                yield Record(values, f"{path}, row {number}", class_names=class_names)
-    except pyarrow.ArrowException as error:
+                cells = [row[name] for name in names]
+                yield layout._replace(cells=cells).record(f"{path}, row {number}")
+    except (pyarrow.ArrowException, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from None
 
 

@@ -1,0 +1,111 @@
+"""Data frames, `datasets` objects and lists of dictionaries, without importing their libraries."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from roberta_jax.errors import InputError
+from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.records import Record, Row
+
+# What `file_type` says of a `GivenTable`.
+IN_MEMORY = "in memory"
+DEV_SPLITS = ("validation", "dev")
+
+
+class GivenTable(str):
+    """A table in memory. As text it is its name, so it goes wherever a file's name goes."""
+
+    _table: Any
+
+    def __new__(cls, table: Any, name: str) -> Self:
+        if isinstance(table, Mapping) or not (is_frame(table) or isinstance(table, Iterable)):
+            raise InputError(
+                f"{name} is a {type(table).__name__}. Give a path, a data frame, one split of a "
+                "data set, or a list with a dictionary for each row."
+            )
+        self = super().__new__(cls, f"<{name}>")
+        # An iterator could be read only once.
+        self._table = table if is_frame(table) else list(table)
+        return self
+
+    def records(self, columns: Columns) -> Iterator[Record]:
+        classes = _class_names(getattr(self._table, "features", None) or {})
+        for number, (names, cells) in enumerate(self._rows()):
+            where = f"{self}, row {number} (from 0)"
+            names = [*map(str, names)]
+            row = Row(names, [*map(plain, cells)], columns.locate(names, where, keyed=True))
+            yield row._replace(class_names=classes).record(where)
+
+    def _rows(self) -> Iterator[tuple[Iterable[Any], Iterable[Any]]]:
+        table = self._table
+        if hasattr(table, "itertuples"):  # pandas, which has several kinds of missing value.
+            if all(x is not None and x not in table.columns for x in table.index.names):
+                table = table.reset_index()
+            filled = table.astype(object).where(table.notna(), None)
+            yield from ((table.columns, x) for x in filled.itertuples(index=False, name=None))
+            return
+        for number, row in enumerate(_dictionaries(table)):
+            if not isinstance(row, Mapping):
+                raise InputError(
+                    f"{self}, row {number} (from 0) is a {type(row).__name__}, not a dictionary."
+                )
+            yield row.keys(), row.values()
+
+
+def is_frame(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in ("columns", "column_names"))
+
+
+def is_table(value: Any) -> bool:
+    """As against a path, or several."""
+    is_rows = isinstance(value, list | tuple) and not any(map(_is_path, value[:1]))
+    return is_frame(value) or is_rows or isinstance(value, Mapping)
+
+
+def as_source(given: Any, name: str) -> str:
+    return os.fspath(given) if _is_path(given) else GivenTable(given, name)
+
+
+def splits_of(given: Any) -> Mapping[str, Any]:
+    """Those of a `DatasetDict`, or of any dictionary of tables."""
+    has_splits = isinstance(given, Mapping) and all(map(is_frame, given.values()))
+    return given if has_splits else {}
+
+
+def chosen_split(splits: Mapping[str, Any], names: Sequence[str]) -> Any:
+    """The first of `names` that is there."""
+    if found := [name for name in names if name in splits]:
+        return splits[found[0]]
+    raise InputError(f"The data has no split {names[0]!r}, only {', '.join(splits)}.")
+
+
+def plain(value: Any) -> Any:
+    """With Python's numbers and lists in place of NumPy's, which JSON cannot hold."""
+    if hasattr(value, "tolist"):
+        is_nested = getattr(value, "dtype", None) == "object"
+        return plain(value.tolist()) if is_nested else value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [*map(plain, value)] if isinstance(value, list | tuple) else value
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _dictionaries(table: Any) -> Iterable[Any]:
+    if hasattr(table, "with_format"):  # `datasets`, which may be set to give tensors.
+        return table.with_format(None)
+    if hasattr(table, "iter_rows"):  # Polars.
+        return table.iter_rows(named=True)
+    if hasattr(table, "to_batches"):  # Arrow.
+        return (row for batch in table.to_batches(1024) for row in batch.to_pylist())
+    if not isinstance(table, list):
+        raise InputError(f"A {type(table).__name__} cannot be read; convert it to pandas.")
+    return table
+
+
+def _class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
+    kinds = {name: getattr(kind, "feature", kind) for name, kind in features.items()}
+    return {name: kind.names for name, kind in kinds.items() if hasattr(kind, "names")}
