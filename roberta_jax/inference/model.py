@@ -18,18 +18,18 @@ from roberta_jax.batching.sequence_runner import SequenceRunner
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.errors import InputError
 from roberta_jax.inference.answering import Answerer, Counts, report_cuts
-from roberta_jax.model.heads.embedding import Embedding
-from roberta_jax.tasks.embed.pairs import Pair
 from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.inference.settings import as_asked, inference_settings, with_inference_overrides
 from roberta_jax.model.blueprint import Blueprint
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.progress import showing_progress
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.storage import PathLike
 from roberta_jax.tasks.classify.labelled_texts import STANDARD_COLUMNS
+from roberta_jax.tasks.embed.pairs import Pair
 from roberta_jax.text.readers.files import STANDARD_INPUT, file_type
 from roberta_jax.text.readers.inputs import as_list, given_inputs, read_inputs
 from roberta_jax.text.readers.records import Record
