@@ -4,6 +4,7 @@ import csv
 import os
 import pty
 import random
+import re
 import subprocess
 import sys
 
@@ -115,6 +116,17 @@ def test_a_terminal_shows_progress_unless_a_level_is_set(run, level):
     assert (b"Predicting" in shown) == (b"Precision" in shown) == (level == "NOTSET")
 
 
+def peak_mebibytes(*words):
+    """The kernel's figure for a child process would include this one's memory."""
+    program = (
+        "import atexit, roberta_jax.cli.main as main; "
+        "atexit.register(lambda: print(open('/proc/self/status').read())); main.run()"
+    )
+    command = [sys.executable, "-c", program, *map(str, words)]
+    done = subprocess.run(command, cwd=support.ROOT, capture_output=True, text=True, check=True)
+    return int(re.search(r"VmHWM:\s*(\d+)", done.stdout + done.stderr)[1]) // 1024
+
+
 def test_200000_rows_go_from_csv_to_csv_in_flat_memory(run, tmp_path):
     peaks = {}
     for count in (20_000, 200_000):
@@ -123,10 +135,7 @@ def test_200000_rows_go_from_csv_to_csv_in_flat_memory(run, tmp_path):
             writer = csv.writer(file)
             writer.writerow(["id", "text", "text_pair", "note"])
             writer.writerows([n, support.sentence(rng), "a", f"{n}" * 200] for n in range(count))
-        process = support.start("predict", run, given, "--out", out)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, process.stderr.read()
-        peaks[count] = usage.ru_maxrss / 1024
+        peaks[count] = peak_mebibytes("predict", run, given, "--out", out)
         with open(out, newline="") as file:
             ids = [int(row["id"]) for row in csv.DictReader(file) if row["label"]]
         assert ids == list(range(count))
