@@ -74,6 +74,7 @@ def get_config(variant: str = "base") -> ConfigDict:
     config = common_config("mlm")
     for key in ("layers", "hidden_size", "heads", "feed_forward_size"):
         config.model[key] = placeholder(int)
+    config.optimizer.cooldown = placeholder(float)
     config.tokenizer.update(kind="byte-bpe", vocab_size=50_265)
     config.data.update(
         format="full-sentences",

@@ -8,7 +8,7 @@ from roberta_jax.tasks.catalogue import make_task
 from roberta_jax.tasks.task import Task
 from roberta_jax.text.augment.augmentation import Augmentation
 from roberta_jax.text.tokenizers.training import check_tokenizer_settings
-from roberta_jax.training.optimizer import Optimizer, SecondWarmup
+from roberta_jax.training.optimizer import Optimizer
 from roberta_jax.training.profiler import profiled_steps
 
 # The `data.*` keys that no task needs to know.
@@ -28,10 +28,8 @@ def augmentation_for(settings: Settings) -> Augmentation:
     return Augmentation(**settings.section("augment"), seed=settings.seed)
 
 
-def optimizer_for(
-    settings: Settings, steps: int, second_warmup: SecondWarmup | None = None
-) -> Optimizer:
-    return Optimizer(steps, **settings.section("optimizer"), second_warmup=second_warmup)
+def optimizer_for(settings: Settings, steps: int) -> Optimizer:
+    return Optimizer(steps, **settings.section("optimizer"))
 
 
 def count_steps(settings: Settings, examples: int, batch_size: int) -> int:

@@ -14,6 +14,7 @@ LENGTH_KEYS = ("train.steps", "train.epochs")
 _OPTIONAL = (
     "train.micro_batch_size",
     "train.eval_every",
+    "optimizer.cooldown",
     "data.header",
     "data.multi_label",
     "data.dev_share",

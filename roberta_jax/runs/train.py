@@ -112,12 +112,23 @@ def _intervals(plan: RunPlan, steps: int) -> Intervals:
 def _resumed_optimizer(
     optimizer: Optimizer, run: RunFolder, plan: RunPlan, at: Progress
 ) -> Optimizer:
-    stored = on_leader("reading the run's settings", run.read).config_at(at.step)
-    then = plan.settings.derived(
-        {key: x for key, x in stored.items() if key in LENGTH_KEYS or key.startswith("optimizer.")}
-    )
-    steps = count_steps(then, plan.examples, plan.batch_size)
-    earlier = optimizer_for(then, steps, at.second_warmup)
+    record = on_leader("reading the run's settings", run.read)
+
+    def optimizer_at(step: int) -> Optimizer:
+        stored = {**plan.settings.defaults, **record.config_at(step)}.items()
+        keys = {key: x for key, x in stored if key in LENGTH_KEYS or key.startswith("optimizer.")}
+        then = plan.settings.derived(keys)
+        return optimizer_for(then, count_steps(then, plan.examples, plan.batch_size))
+
+    def with_first_warmup(later: Optimizer) -> Optimizer:
+        """A share of a new length could reach into the flat part."""
+        if later.flat_end is None or later.warmup >= 1:
+            return later
+        first = round(later.warmup * optimizer_at(0).steps)
+        return dataclasses.replace(later, warmup=min(first, later.flat_end))
+
+    optimizer, earlier = map(with_first_warmup, (optimizer, optimizer_at(at.step)))
+    earlier = dataclasses.replace(earlier, second_warmup=at.second_warmup)
     resumed = optimizer.following(earlier, at.step)
     if resumed.second_warmup != earlier.second_warmup and resumed.second_warmup_steps:
         logger.warning(

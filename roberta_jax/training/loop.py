@@ -133,7 +133,9 @@ class Loop:
     def _scheduled_save(self, step: int) -> Signal:
         if is_milestone := _is_due(step, self._intervals.keep_every):
             self._at.milestones.append(step)
-        is_last = step == self._trainer.optimizer.steps
+        if step == self._trainer.optimizer.flat_end:
+            self._at.flat_end = step
+        is_last = step in (self._trainer.optimizer.steps, self._at.flat_end)
         is_due = is_last or is_milestone or _is_due(step, self._intervals.checkpoint_every)
         return Signal.SAVE if is_due else Signal.NONE
 

@@ -1,4 +1,4 @@
-"""AdamW with RoBERTa's schedule: linear warm-up, then linear decay to zero."""
+"""AdamW. The rate warms up, may stay flat, and falls to zero; each in a straight line."""
 
 import dataclasses
 from typing import Self, TypedDict
@@ -33,6 +33,7 @@ class Optimizer:
     epsilon: float = 1e-6
     clip_norm: float = 0.0  # 0 is off.
     decay_biases: bool = True  # And the norms' scales: fairseq decays them, and BERT does not.
+    cooldown: float | None = None  # Counted as `warmup` is. None is all that follows the warm-up.
     second_warmup: SecondWarmup | None = None
 
     def __post_init__(self) -> None:
@@ -41,10 +42,29 @@ class Optimizer:
                 f"optimizer.warmup is {self.warmup_steps:,} steps, but the run has only "
                 f"{self.steps:,}. Lower it, or give a share such as 0.06."
             )
+        if self.warmup_steps > self._cooldown_start:
+            raise InputError(
+                f"optimizer.warmup and optimizer.cooldown are longer than the run's {self.steps:,} "
+                "steps together. Lower one, or train for longer."
+            )
 
     @property
     def warmup_steps(self) -> int:
-        return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
+        return self._in_steps(self.warmup)
+
+    @property
+    def flat_end(self) -> int | None:
+        """The last step that a longer run would have taken alike, if the rate is ever flat."""
+        return None if self.cooldown is None else self._cooldown_start
+
+    @property
+    def _cooldown_start(self) -> int:
+        if self.cooldown is None:
+            return self.warmup_steps
+        return self.steps - self._in_steps(self.cooldown)
+
+    def _in_steps(self, length: float) -> int:
+        return round(length * self.steps if length < 1 else length)
 
     @property
     def second_warmup_steps(self) -> int:
@@ -71,7 +91,7 @@ class Optimizer:
 
     def _scheduled(self, updates_done: int) -> float:
         rising = updates_done / max(self.warmup_steps, 1)
-        falling = (self.steps - updates_done) / max(self.steps - self.warmup_steps, 1)
+        falling = min(1, (self.steps - updates_done) / max(self.steps - self._cooldown_start, 1))
         return self.learning_rate * (rising if updates_done < self.warmup_steps else falling)
 
     def initial_moments(self, parameters: Parameters) -> Moments:

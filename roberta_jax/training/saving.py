@@ -50,11 +50,13 @@ class Progress:
     lowest: dict[str, Any] | None = None
     good_step: int | None = None
     second_warmup: SecondWarmup | None = None
+    flat_end: int | None = None  # The step after which the rate last began its cooldown.
 
     @property
     def kept_steps(self) -> set[int]:
         lowest_step = self.lowest["step"] if self.lowest else None
-        return {*filter(None, [self.best_step, lowest_step, self.good_step]), *self.milestones}
+        single = self.best_step, lowest_step, self.good_step, self.flat_end
+        return {*filter(None, single), *self.milestones}
 
 
 def restore(store: CheckpointStore, shapes: State) -> tuple[State, Progress] | None:

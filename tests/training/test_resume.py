@@ -173,6 +173,23 @@ def test_more_steps_warm_up_again_and_that_resumes_too(
     assert_same_run(broken, whole)
 
 
+@pytest.mark.acceptance
+@pytest.mark.parametrize("steps", [25, 200])
+def test_a_flat_schedule_takes_a_new_length_as_if_it_always_had(pretrain, tmp_path, steps):
+    def schedule(steps, warmup):
+        lengths = {"train.steps": steps, "optimizer.warmup": warmup, "optimizer.cooldown": 5}
+        return lengths | {"train.checkpoint_every": 0, "train.eval_every": 0, "train.keep_last": 1}
+
+    pretrain(changed := tmp_path / "changed", schedule(20, 0.2))
+    assert support.saved_steps(changed) == [15, 20]
+    shutil.rmtree(changed / "checkpoints" / "20")
+    pretrain(changed, schedule(steps, 0.2))
+    rates = [2e-3 * min(done / 4, 1, (steps - done) / 5) for done in range(steps)]
+    assert support.logged(changed, "learning_rate") == pytest.approx(rates)
+    pretrain(tmp_path / "planned", schedule(steps, 4))
+    assert_same_run(changed, tmp_path / "planned")
+
+
 @pytest.mark.parametrize("damage", ["truncated", "uncommitted"])
 def test_a_bad_newest_checkpoint_falls_back(pretrain, unbroken, tmp_path, caplog, damage):
     run = shutil.copytree(unbroken, tmp_path / "run")

@@ -115,6 +115,14 @@ def test_schedules_at_their_edges(steps, warmup, rates):
     assert [*map(Optimizer(steps, 1.0, warmup, 0).rate, range(steps))] == rates
 
 
+def test_a_cooldown_follows_a_flat_part():
+    for cooldown in (4, 0.4):
+        optimizer = Optimizer(10, learning_rate=4, warmup=2, weight_decay=0, cooldown=cooldown)
+        assert [*map(optimizer.rate, range(10))] == [0, 2, 4, 4, 4, 4, 4, 3, 2, 1]
+    with pytest.raises(InputError, match="longer than the run's 10 steps together"):
+        Optimizer(10, learning_rate=4, warmup=2, weight_decay=0, cooldown=9)
+
+
 def test_warm_up_beyond_the_run_is_refused():
     with pytest.raises(InputError, match="warmup"):
         Optimizer(10, 1e-3, 11, 0)
