@@ -75,12 +75,12 @@ def read_pooling(
         prompts = {key: text or "" for key, text in (model.get("prompts") or {}).items()}
         if (prompt_name := model.get("default_prompt_name")) not in (None, *prompts):
             raise _refusal(name, f"default_prompt_name={prompt_name!r}", _MODEL_FILE)
-        length = encoder.get("max_seq_length")
+        length = _count(encoder, "max_seq_length", name, _ENCODER_FILES[0])
         length = length or _settings(find, SETTINGS_FILE).get("model_max_length")
         return Embedding(
             pooling=_modes(pooling, name, pooling_file),
             normalize=bool(normalize_folder),
-            dimensions=model.get("truncate_dim"),
+            dimensions=_count(model, "truncate_dim", name, _MODEL_FILE),
             max_length=int(min(length or architecture.max_length, architecture.max_length)),
             lower_case=bool(encoder.get("do_lower_case")),
             prompts=tuple(prompts.items()),
@@ -102,6 +102,13 @@ def _find_or_warn(find: Finder, name: str, file: str) -> Path | None:
 
 def _settings(find: Finder, file: str) -> dict[str, Any]:
     return dict(read_json(path)) if (path := find(file)) else {}
+
+
+def _count(settings: Mapping[str, Any], key: str, name: str, file: str) -> int | None:
+    value = settings.get(key)
+    if value is not None and not (isinstance(value, int) and value > 0):
+        raise _refusal(name, f"{key}={value!r}", file)
+    return value
 
 
 def _module_folders(modules: list[dict[str, Any]], name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Against a mirror on loopback that serves files by name and has no listings."""
 
 import hashlib
+import pathlib
 import re
 import shutil
 import threading
@@ -9,12 +10,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import pytest
+import safetensors.numpy
 import transformers
 from huggingface_hub import constants
 
 from roberta_jax import InputError
 from roberta_jax.checkpoints.locate import open_model, open_tokenizer
+from roberta_jax.inference.predictor import Predictor
 from tests import support
+from tests.tasks.pairs import with_pooling_files
 from tests.text.drawn_tokenizers import assert_same_ids, change, texts, write_vocabulary
 
 NAME = "org/model"
@@ -154,3 +158,45 @@ def test_failures_are_named_and_no_setting_is_dropped_for_one(hub):
     hub.failing = ["tokenizer_config.json"]
     with pytest.raises(InputError, match="tokenizer_config.json gave status 400"):
         open_tokenizer(NAME)
+
+
+@pytest.fixture
+def pooled(hub, torch_folder, tmp_path):
+    folder = with_pooling_files(torch_folder, tmp_path / "pooled", pooling={"pooling_mode": "cls"})
+    hub.revisions["main"] = folder
+    return folder
+
+
+def cache_as_transformers_does():
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download(NAME, file)
+
+
+def test_pooling_files_come_with_the_weights(pooled, go_offline):
+    open_model(NAME)
+    go_offline()
+    assert Predictor.open(NAME, None, {}).task.head.pooling == ("cls",)
+
+
+def test_a_cached_model_asks_for_pooling_files_only_for_vectors(hub, pooled):
+    cache_as_transformers_does()
+    predictor = Predictor.open(NAME, None, {})
+    assert "modules.json" not in hub.asked
+    assert predictor.embedding().task.head.pooling == ("cls",)
+
+
+def test_offline_no_pooling_is_guessed_in_silence(pooled, go_offline, caplog):
+    cache_as_transformers_does()
+    huggingface_hub.hf_hub_download(NAME, "modules.json")
+    go_offline()
+    with pytest.raises(InputError, match="cache has no sentence_bert_config.json"):
+        Predictor.open(NAME, "embed", {})
+    cached = pathlib.Path(huggingface_hub.try_to_load_from_cache(NAME, "modules.json"))
+    cached.unlink()
+    assert Predictor.open(NAME, "embed", {}).task.head.pooling == ("mean",)
+    assert f"cannot be asked whether {NAME} has modules.json" in caplog.text
+    weights = cached.with_name("model.safetensors")
+    tensors = safetensors.numpy.load_file(weights)
+    safetensors.numpy.save_file({k: x for k, x in tensors.items() if "lm_head" not in k}, weights)
+    with pytest.raises(InputError, match="cache has no modules.json"):
+        Predictor.open(NAME, "embed", {})
