@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.model.blueprint import Parameters
-from roberta_jax.tasks.prediction import PredictionRunner, plain
+from roberta_jax.tasks.prediction import PredictionRunner
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.text.readers.given_tables import plain
 from roberta_jax.training.protocols import Evaluation
 
 

@@ -10,9 +10,11 @@ from tests import support
 KINDS = {
     "classes": ("classify", {"data.class_weights": "balanced"}),
     "numbers": ("classify", {"data.regression": True}),
+    "label_sets": ("classify", {"data.multi_label": True}),
     "spans": ("squad:v2", {}),
     "choices": ("race", {}),
 }
+LABELS = ("baker", "rain", "sailor")
 
 
 def rows(kind, count, seed=0):
@@ -28,6 +30,7 @@ def rows(kind, count, seed=0):
             | {
                 "classes": {"text": text, "text_pair": what, "label": support.WHO[who]},
                 "numbers": {"text": text, "label": 200 + 400 * who},
+                "label_sets": {"text": text, "label": [x for x in LABELS if x in text]},
                 "spans": {"question": "What?", "context": text, "answers": [answer] * (who > 0)},
                 "choices": {
                     "question": "It was the _ .",

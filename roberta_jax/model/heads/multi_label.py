@@ -67,6 +67,11 @@ class MultiLabel(ClassHead):
         chances = expit((logits - self._threshold_logits).astype(float))
         return _with_labels(dict(zip(self.labels, chances.tolist(), strict=True)))
 
+    def cells(self, prediction: Prediction) -> Prediction:
+        """The score is the probability of the least certain yes or no."""
+        score = min(max(chance, 1 - chance) for chance in prediction["probabilities"].values())
+        return {"labels": prediction["labels"], "score": score}
+
     def combine(self, votes: Sequence[Vote]) -> Prediction:
         return _with_labels(self.mean_probabilities(votes))
 

@@ -120,21 +120,25 @@ class LabelSets(LabelledTexts):
 
     def _from_found_columns(self, source: str, encoding: str) -> list[Labelled]:
         """For a table without the label column. Empty if it has no columns of ticks either."""
+        if is_tfds(source) or self.label_column.isdecimal():
+            return []
+        columns = dataclasses.replace(self._columns_with(()), whole_rows=True)
+        records, rows = [], []
         try:
-            columns = self._columns_with(())
-            records = [] if is_tfds(source) else list(read_table(source, columns, encoding))
+            for record in read_table(source, columns, encoding):
+                records.append(record)
+                rows.append(other_cells(record))
+                if columns.matching(self.label_column, [*rows[-1].values]):
+                    return []
         except InputError:
             return []
-        rows = [*map(other_cells, records)]
-        others = [*dict.fromkeys(name for row in rows for name in row.values)]
-        if self.label_column.isdecimal() or columns.matching(self.label_column, others):
-            return []
-        if not (names := self._label_columns_among(others, rows)):
+        if not (names := self._label_columns_among(rows)):
             return []
         labels = {name: tidy(name) for name in names}
         return self._with_sets(records, ticked_labels(rows, labels), [*labels.values()])
 
-    def _label_columns_among(self, others: list[str], rows: Sequence[Record]) -> list[str]:
+    def _label_columns_among(self, rows: Sequence[Record]) -> list[str]:
+        others = [*dict.fromkeys(name for row in rows for name in row.values)]
         if known := {*map(same_name, self.known_labels)}:
             names = [name for name in others if same_name(name) in known]
             return names if len(names) == len(known) else []

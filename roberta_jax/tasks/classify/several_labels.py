@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -92,21 +93,25 @@ class SeveralLabels(TextTask):
         return self.head.answer(outputs[0].by_slot)
 
     def for_scoring(self, example: Labelled, prediction: Prediction) -> Prediction:
-        logits = logit([*prediction["probabilities"].values()]).astype(np.float32)
-        return with_likeliest(prediction) | {
-            "_logits": logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-        }
+        logits = logit([*prediction["probabilities"].values()]).clip(
+            -_LARGEST_LOGIT, _LARGEST_LOGIT
+        )
+        return with_likeliest(prediction) | {"_logits": logits.astype(np.float32)}
 
     def tuned_on(
         self, dev: Sequence[Labelled], predictions: list[Prediction]
     ) -> tuple[list[Prediction], dict[str, Any]]:
         logits, gold = np.stack([x["_logits"] for x in predictions]), self._gold(dev)
         thresholds = choose_thresholds(logits, gold)
+        moved = logits - thresholds.astype(np.float32)
         tuned = [
-            self.for_scoring(example, self.head.answer(own))
-            for example, own in zip(dev, logits - thresholds.astype(np.float32), strict=True)
+            self.for_scoring(example, prediction | self.head.answer(own))
+            for example, prediction, own in zip(dev, predictions, moved, strict=True)
         ]
+        # Only here, because probabilities that thresholds have moved would give another loss.
+        loss = np.logaddexp(0, np.where(gold, -logits, logits)).sum() / sum(map(_weight, dev))
         return tuned, {
+            "loss": float(loss),
             "cross_validated_micro_f1": micro_f1(gold, cross_validated(logits, gold)),
             "thresholds": dict(zip(self.head.labels, expit(thresholds).tolist(), strict=True)),
         }
@@ -129,13 +134,20 @@ class SeveralLabels(TextTask):
     def score(
         self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
     ) -> dict[str, Any]:
-        gold = self._gold(examples)
-        total = sum(
-            float(np.logaddexp(0, np.where(ticks, -x["_logits"], x["_logits"])).sum())
-            for ticks, x in zip(gold, predictions, strict=True)
-        )
-        scores = score_label_sets(gold, self._predicted(predictions), self.head.labels)
-        return scores | {"loss": total / sum(map(_weight, examples))}
+        gold, predicted = self._gold(examples), self._predicted(predictions)
+        return score_label_sets(gold, predicted, self.head.labels)
+
+    def confusions(
+        self, examples: Sequence[Labelled], predictions: Sequence[Prediction]
+    ) -> Iterator[tuple[str, str]]:
+        """Each label that was missed, against each that was wrongly given."""
+        for gold, given in zip(self._gold(examples), self._predicted(predictions), strict=True):
+            if (gold != given).any():
+                missed, wrong = (
+                    [*itertools.compress(self.head.labels, ticks)] or ["(none)"]
+                    for ticks in (gold & ~given, given & ~gold)
+                )
+                yield from itertools.product(missed, wrong)
 
     def is_as_good(
         self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float

@@ -10,7 +10,7 @@ _GRID = np.linspace(-_LIMIT, _LIMIT, round(2 * _LIMIT / _STEP) + 1)
 # A logit this near to a threshold counts partly on both sides, so no single row decides.
 BLUR = 0.25
 # With so many dev examples, a label's threshold is halfway from the shared one to its own best.
-HALF_TRUST = 20
+HALF_TRUST = 5
 FOLDS = 5
 
 Logits = Float[np.ndarray, "example label"]
