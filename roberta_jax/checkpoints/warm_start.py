@@ -4,6 +4,7 @@ import logging
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
 
 logger = logging.getLogger(__name__)
@@ -15,7 +16,11 @@ def reused_parameters(start: StoredModel, head: Head, task: str) -> Parameters:
     encoder = parts.pop("encoder")
     if old and old.kind == head.kind:
         kept = head.reused(old, parts, task, old_task=start.config.get("task", task))
-    if kept is not None:
+    if isinstance(head, Embedding):
+        logger.info(
+            f"Starting from the encoder of {start.name}, pooled by {', '.join(head.pooling)}."
+        )
+    elif kept is not None:
         logger.info(f"Starting from the encoder and the {head.kind} head of {start.name}.")
     elif old and old.is_finetuned:
         logger.warning(f"Keeping the encoder of {start.name}; its {old.kind} head is replaced.")

@@ -43,6 +43,7 @@ def pair_file(tmp_path):
         ("a.csv", "text,text_pair,label\na,b,1\n", {}, "ab", None),
         ("a.csv", "x,y,z,label\nb,a,c,2\n", {"text_columns": ("y", "x", "z")}, "abc", 2),
         ("a.csv", "text,text_pair,score,fit\na,b,2,3\n", {"label_column": "fit"}, "ab", 3),
+        ("a.csv", "source,target\na,b\n", {"text_columns": ("source", "target")}, "ab", None),
         ("a.tsv", "a\tb\tlabel\n", {"text_columns": ("0", "1")}, "ab", None),
         ("a.tsv", "3\ta\tb\n", {"text_columns": ("1", "2"), "label_column": "0"}, "ab", 3),
     ],
@@ -64,6 +65,23 @@ def test_pairs_are_found_by_their_usual_names(tmp_path, name, content, keys, tex
 def test_a_doubtful_file_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(InputError, match=f"a.csv, {message}"):
         read(tmp_path, "a.csv", content)
+
+
+@pytest.mark.parametrize("columns", [("0", "1"), ("query", "text", "wrong")])
+def test_a_dev_set_may_have_the_usual_names_or_the_training_files(tmp_path, columns):
+    keys = vars(Pairs(text_columns=columns).for_dev([]))
+    usual = "genre,text,text_pair,score\nnews,a,b,3\n"
+    assert read(tmp_path, "a.csv", usual, **keys) == [(("a", "b"), 3)]
+    own = "a,b\n" if columns[0] == "0" else "text,query\nb,a\n"
+    assert read(tmp_path, "a.csv", own, **keys) == [(("a", "b"), None)]
+
+
+def test_scores_in_an_unknown_column_are_pointed_out(tmp_path, caplog):
+    rows = "".join(f"{at},a,b,{at % 2}\n" for at in range(5))
+    read(tmp_path, "a.csv", rows, text_columns=("1", "2"))
+    read(tmp_path, "a.csv", f"row,query,answer,same\n{rows}")
+    warned = [x.message.split(": ")[1][:17] for x in caplog.records if x.levelname == "WARNING"]
+    assert warned == ["column 3 may hold", "column 'same' may"]
 
 
 def test_only_pairs_that_belong_together_are_trained_on(tokenizer):
@@ -102,6 +120,18 @@ def test_ranks_leave_out_an_anchors_other_matches_and_lose_ties(monkeypatch):
     )
 
 
+def test_a_short_run_scores_and_embeds(tokenizer, pair_file, tmp_path):
+    start = support.save_torch_model(tmp_path / "start", tokenizer, num_hidden_layers=1)
+    overrides = pairs.QUICK | {"train.steps": 2, "data.max_length": 16, "data.pack": False}
+    best = roberta_jax.finetune("embed", pair_file, start, tmp_path / "run", overrides=overrides)
+    model = roberta_jax.load(tmp_path / "run", overrides={"train.batch_size": 8})
+    dev = support.read_json_lines(tmp_path / "run" / "dev_predictions.jsonl")
+    anchor, positive = model.embed([dev[0]["input"][name] for name in ("text", "text_pair")])
+    assert anchor @ positive == pytest.approx(dev[0]["similarity"], abs=1e-5)
+    assert 0 < best["eval_recall_at_1"] <= best["eval_mrr"] <= best["eval_recall_at_10"]
+
+
+@pytest.mark.acceptance
 def test_training_brings_pairs_together(torch_folder, pair_file, tmp_path):
     overrides = pairs.QUICK | {"train.steps": 60, "data.max_length": 32, "data.dev_share": 0.3}
     best = roberta_jax.finetune(
@@ -110,7 +140,6 @@ def test_training_brings_pairs_together(torch_folder, pair_file, tmp_path):
     losses = support.logged(tmp_path / "a", "loss")
     assert losses[0] > math.log(8) / 2 and np.mean(losses[-10:]) < losses[0] / 4
     assert best["eval_mrr"] > 0.6
-    assert "embedding" not in support.read_json_lines(tmp_path / "a" / "dev_predictions.jsonl")[0]
 
 
 @pytest.mark.acceptance
@@ -163,6 +192,9 @@ def test_scored_pairs_give_spearman_and_an_ensemble_the_mean_cosine(torch_folder
 def test_a_loaded_model_gives_vectors_with_the_weights_it_has(trained_run):
     predictor = Predictor.open(trained_run, None, {})
     assert predictor.embedding().parameters["encoder"] is predictor.parameters["encoder"]
-    (hidden,) = roberta_jax.load(trained_run).hidden_states(["The baker"])
-    (found,) = roberta_jax.predict(trained_run, ["The baker"], task="embed")
-    np.testing.assert_allclose(found["embedding"], hidden.mean(axis=0), atol=1e-5)
+    model, texts = roberta_jax.load(trained_run), ["The baker", "", "A ladder after lunch"]
+    means = [hidden.mean(axis=0) for hidden in model.hidden_states(texts)]
+    np.testing.assert_allclose(model.embed(texts), means, atol=1e-5)
+    assert model.embed([]).shape == (0, 32) and model.embed(texts[0]).dtype == np.float32
+    (found,) = roberta_jax.predict(model, texts[:1], task="embed")
+    np.testing.assert_allclose(found["embedding"], means[0], atol=1e-5)

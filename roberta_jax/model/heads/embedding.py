@@ -14,7 +14,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.arrays import Tokens
-from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.heads.head import Head, Prediction, Vote
@@ -56,9 +55,6 @@ class Embedding(Head):
 
     def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
         return Embedder(self, architecture, compute, rngs)
-
-    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters:
-        return parts
 
     def check_ensemble(self, other: Self, same_tokens: bool, names: str) -> None:
         """Any models will do, because their vectors are joined and not averaged."""

@@ -1,15 +1,17 @@
 """Read a table of pairs of texts, which may have hard negatives or a score."""
 
+import contextlib
 import dataclasses
 import logging
+import re
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.reading import Reader
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.literals import unpacked
-from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.readers.tables import read_table
 from roberta_jax.wording import counted
 
@@ -35,6 +37,9 @@ _NEGATIVE_NAMES = (
     *(f"negative_{number}" for number in range(MAX_NUMBERED_NEGATIVES + 2)),
 )
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# A column with only such cells may hold scores, whatever its name.
+_LIKE_A_SCORE = re.compile(r"-?[0-5]([.,]\d+)?|true|false|yes|no", re.IGNORECASE)
+_ROWS_LOOKED_AT = 100
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -46,6 +51,13 @@ class Pair:
     id: Any = None
     where: str = dataclasses.field(default="", compare=False)
     original_texts: tuple[str, ...] = ()  # Before augmentation.
+
+
+class _PairColumns(NamedTuple):
+    wanted: Columns
+    # Those that may hold negatives, and those that may hold a score.
+    negatives: Sequence[str]
+    scores: Sequence[str]
 
 
 def same_text(text: str) -> str:
@@ -85,8 +97,24 @@ class Pairs(Reader[Pair]):
         return Pair((record.text(self.input_columns.required[0]),))
 
     def read(self, source: str, split: str, encoding: str) -> list[Pair]:
+        return self._for_file(source, encoding)._read(source, encoding)
+
+    def _for_file(self, source: str, encoding: str) -> Self:
+        """Inherited positions would fit any file, so they come after the usual names."""
+        if not self.text_columns or self._names_are_fixed:
+            return self
+        label = _SCORE if self.label_column.isdecimal() else self.label_column
+        usual = type(self)(label_column=label, inherited=self.inherited)
+        for reader in (usual, self) if self.text_columns[0].isdecimal() else (self, usual):
+            with contextlib.suppress(InputError):
+                next(read_table(source, reader._pair_columns().wanted, encoding), None)
+                return reader
+        return self
+
+    def _read(self, source: str, encoding: str) -> list[Pair]:
         columns, negatives, scores = self._pair_columns()
-        pairs, lacking = [], []
+        pairs: list[Pair] = []
+        lacking, opening = [], []
         for number, record in enumerate(read_table(source, columns, encoding)):
             if any(map(record.is_empty, columns.required[:2])):
                 lacking.append(record.where)
@@ -95,39 +123,40 @@ class Pairs(Reader[Pair]):
             texts += _negatives(record, negatives)
             own_id = record.values.get(self.id_column, number)
             pairs.append(Pair(tuple(texts), _score(record, scores), own_id, record.where))
+            if record.row and len(opening) < _ROWS_LOOKED_AT:
+                opening.append(record.row)
         if lacking:
             rows = counted(len(lacking), "row that lacks", "rows that lack")
             logger.warning(f"Skipped {rows} one of its two texts, first at {lacking[0]}.")
+        if opening and not self.text_columns:
+            found = (
+                _column_name(opening[0], opening[0].positions[x]) for x in columns.required[:2]
+            )
+            logger.info(f"{source}: a pair is the columns {' and '.join(found)}.")
+        if opening and pairs[0].score is None:
+            _warn_of_unread_scores(opening, source)
         return _with_useful_scores(pairs)
 
-    def _pair_columns(self) -> tuple[Columns, Sequence[str], Sequence[str]]:
-        """With the columns that may hold negatives, and those that may hold a score."""
+    def _pair_columns(self) -> _PairColumns:
         if len(self.text_columns) == 1:
             raise InputError(
                 "data.text_columns takes two columns for a pair, and then any of hard negatives."
             )
-        first, second, *negatives = self.text_columns or (_FIRST_NAMES[0], _SECOND)
-        required, aliases = [first, second], {}
-        if self._names_are_fixed:
-            required += negatives
-        else:
-            aliases = {first: _FIRST_NAMES, second: _SECOND_NAMES}
-            negatives = [*dict.fromkeys([*negatives, *_NEGATIVE_NAMES])]
-        scores = [*dict.fromkeys([self.label_column, *_SCORE_NAMES])]
+        texts = self.text_columns or (_FIRST_NAMES[0], _SECOND, *_NEGATIVE_NAMES)
+        required = [*(texts if self._names_are_fixed else texts[:2])]
+        others = _without(_SCORE_NAMES, (*texts, self.label_column, self.id_column))
+        scores = [self.label_column, *others]
         if self.label_column != _SCORE and "label_column" not in self.inherited:
             scores = scores[:1]
             required += scores
-        columns = Columns(required, header=self.header, aliases=aliases, sparse=required[2:])
-        # Without a header, a name could only match a text of the first row.
-        optional = [
-            column
-            for column in (*negatives, *scores)
-            if column.casefold() not in map(str.casefold, required)
-            and (columns.has_header or column.isdecimal())
-        ]
+        aliases = {} if self.text_columns else {texts[0]: _FIRST_NAMES, texts[1]: _SECOND_NAMES}
+        columns = Columns(required, (), self.header, aliases, sparse=required[2:], whole_rows=True)
+        optional = _without((*texts, *scores), required)
+        if not columns.has_header:  # A name could only match a text of the first row.
+            optional = [*filter(str.isdecimal, optional)]
         needs_id = self.id_column != ID_COLUMN and "id_column" not in self.inherited
         columns = dataclasses.replace(columns, optional=optional).with_id(self.id_column, needs_id)
-        return columns, negatives, scores
+        return _PairColumns(columns, texts[2:], scores)
 
     @property
     def _names_are_fixed(self) -> bool:
@@ -144,7 +173,27 @@ class Pairs(Reader[Pair]):
         }
 
     def split_key(self, example: Pair) -> tuple[Hashable, Hashable]:
-        return same_text(example.texts[0]), None
+        return same_text(example.texts[0]), example.score if example.score in (0, 1) else None
+
+
+def _without(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    return [name for name in names if name.casefold() not in map(str.casefold, others)]
+
+
+def _column_name(row: Row, at: int) -> str:
+    return repr(row.names[at]) if row.names else str(at)
+
+
+def _warn_of_unread_scores(rows: Sequence[Row], source: str) -> None:
+    """The first row is passed over, because it may be a header that is not known as one."""
+    first, *others = rows
+    for at in set(range(len(first.cells))).difference(first.positions.values()):
+        cells = [str(row.cells[at]).strip() for row in others if row.names == first.names]
+        if 1 < len(set(cells)) < len(cells) and all(map(_LIKE_A_SCORE.fullmatch, cells)):
+            logger.warning(
+                f"{source}: column {_column_name(first, at)} may hold scores, but every pair is "
+                "taken to belong together. If it does, name it in data.label_column."
+            )
 
 
 def _listed(record: Record, column: str) -> list[str] | None:
@@ -163,7 +212,7 @@ def _one_text(record: Record, column: str) -> str:
 
 def _negatives(record: Record, columns: Sequence[str]) -> Iterator[str]:
     for column in (x for x in columns if x in record.values and not record.is_empty(x)):
-        if column == _NEGATIVE_NAMES[-1] and columns[-2:] == [*_NEGATIVE_NAMES[-2:]]:
+        if column == _NEGATIVE_NAMES[-1] and columns == _NEGATIVE_NAMES:
             raise record.error(
                 f"over {MAX_NUMBERED_NEGATIVES} columns of negatives. Name those to use in "
                 f"data.text_columns, or give them as one list called {_NEGATIVES}."

@@ -89,10 +89,10 @@ class Embed(Supervised[Pair]):
                 "that belong together. Set data.min_score to the lowest score of those, such as 1 "
                 "for labels of 0 and 1."
             )
-        if first.score is None and self.min_score not in (None, 1):
+        if first.score is None and self.min_score is not None:
             raise InputError(
                 f"{first.where}: these pairs have no scores for data.min_score to choose by. Name "
-                "their column with data.label_column."
+                "their column with data.label_column or, if all belong together, leave it out."
             )
 
     def _matches(self, pairs: Sequence[Pair]) -> list[Pair]:
