@@ -157,6 +157,8 @@ def test_a_model_that_was_trained_on_columns_also_reads_lists(tmp_path):
     ("content", "overrides", "message"),
     [
         (TICKS + "4,fog,2,0\n", {"data.label_columns": "wet,cold"}, "line 5: 'wet' should be 0 or"),
+        (TICKS + "4,fog,0,n/a\n", {}, "line 5: 'cold' should be 0 or 1"),
+        ("text,wet,cold,wet\nrain,1,0,0\n", {}, "columns are called 'wet'"),
         (TICKS + "4,fog,1,\n", {}, "line 5: 'cold' is not filled in"),
         (TICKS.replace("id,", "day,"), {}, "set data.label_columns=wet,cold"),
         (TICKS, {"data.label_columns": "wet,dry"}, "line 1: no column 'dry'"),

@@ -15,7 +15,10 @@ _TICKS: dict[str, bool | None] = {
 
 
 def _spelled(cell: Any) -> str:
-    return same_name(str(cell))
+    try:
+        return f"{float(cell):g}"
+    except (TypeError, ValueError, OverflowError):
+        return same_name(str(cell))
 
 
 def other_cells(record: Record) -> Record:
@@ -28,14 +31,14 @@ def other_cells(record: Record) -> Record:
 
 
 def ticked_columns(rows: Sequence[Record]) -> list[str]:
-    """Those that hold nothing but ticks, and are not empty."""
-    names = dict.fromkeys(name for row in rows for name in row.values)
-    found = {name: {_spelled(row.values.get(name)) for row in rows} for name in names}
-    return [
-        name
-        for name, cells in found.items()
-        if cells <= _TICKS.keys() and any(_TICKS[cell] is not None for cell in cells)
-    ]
+    """Those whose filled cells are mostly ticks, so that a slip is refused and not left out."""
+
+    def is_ticked(name: str) -> bool:
+        cells = (_spelled(row.values.get(name)) for row in rows)
+        filled = [cell for cell in cells if _TICKS.get(cell, True) is not None]
+        return 2 * sum(cell in _TICKS for cell in filled) > len(filled)
+
+    return [*filter(is_ticked, dict.fromkeys(name for row in rows for name in row.values))]
 
 
 def ticked_labels(rows: Sequence[Record], labels: Mapping[str, str]) -> list[list[str] | None]:

@@ -1,6 +1,7 @@
 """Read a table of texts that have one label each, or any number."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import re
@@ -79,7 +80,7 @@ class LabelSets(LabelledTexts):
         if not (self.has_several or self._data_decides):
             return super().read(source, split, encoding)
         if self.label_columns:
-            return self._from_named_columns(source, split, encoding)
+            return self._read_named_columns(source, split, encoding)
         try:
             records = self._records(source, split, encoding)
         except InputError:
@@ -102,19 +103,18 @@ class LabelSets(LabelledTexts):
 
     # One column for each label.
 
-    def _from_named_columns(self, source: str, split: str, encoding: str) -> list[Labelled]:
-        columns = self._columns_with(self.label_columns)
+    def _read_named_columns(self, source: str, split: str, encoding: str) -> list[Labelled]:
         try:
-            records = list(read_table(source, columns, encoding))
-        except InputError as error:
-            if not self.known_labels:
-                raise
-            try:  # Such as a run's dev.jsonl, which has lists.
-                return dataclasses.replace(self, label_columns=(), multi_label=True).read(
-                    source, split, encoding
-                )
-            except InputError:
-                raise error from None
+            return self._from_named_columns(source, encoding)
+        except InputError:
+            if self.known_labels:  # A model also scores lists, such as its run's dev.jsonl has.
+                of_lists = dataclasses.replace(self, label_columns=(), multi_label=True)
+                with contextlib.suppress(InputError):
+                    return of_lists.read(source, split, encoding)
+            raise
+
+    def _from_named_columns(self, source: str, encoding: str) -> list[Labelled]:
+        records = list(read_table(source, self._columns_with(self.label_columns), encoding))
         labels = {x: tidy(_title(records[0], x)) for x in self.label_columns if records}
         return self._with_sets(records, ticked_labels(records, labels), [*labels.values()])
 
@@ -134,6 +134,9 @@ class LabelSets(LabelledTexts):
             return []
         if not (names := self._label_columns_among(rows)):
             return []
+        header = [*((records[0].row and records[0].row.names) or ())]
+        if twice := [name for name in names if header.count(name) > 1]:
+            raise InputError(f"{source}: several columns are called {twice[0]!r}.")
         labels = {name: tidy(name) for name in names}
         return self._with_sets(records, ticked_labels(rows, labels), [*labels.values()])
 
