@@ -27,6 +27,8 @@ class Encoded:
     by_token: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     # How many of the text's tokens were left out.
     cut: int = 0
+    # Whether it may lie in another micro-batch than its example's other sequences.
+    stands_alone: bool = False
 
     def check(self, fields: "Fields", max_length: int) -> None:
         if len(self.ids) > max_length:

@@ -29,7 +29,12 @@ Plan = list[list[list[tuple[int, int]]]]
 
 
 def sizes_of(batch: Sequence[Sequence[Encoded]]) -> Sizes:
-    return tuple(tuple(map(footprint, example)) for example in batch)
+    return tuple(tuple(map(footprint, example)) for example in _as_laid_out(batch))
+
+
+def _as_laid_out(batch: Sequence[Sequence[Encoded]]) -> Sequence[Sequence[Encoded]]:
+    """Sequences that need not share a micro-batch count as an example each."""
+    return [[x] for example in batch for x in example] if batch[0][0].stands_alone else batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +45,19 @@ class Layouts:
 
     @classmethod
     def choose(
-        cls, samples: Sequence[Sizes], longest: int, sequences: int, capacity: Capacity, pack: bool
+        cls,
+        samples: Sequence[Sizes],
+        longest: int,
+        sequences: int,
+        capacity: Capacity,
+        pack: bool,
+        examples: int | None = None,
     ) -> "Layouts":
-        """`longest` bounds any sequence's length, and `sequences` their number in an example."""
-        spares = _spare_shapes(samples, longest, sequences, capacity)
+        """`longest` bounds any sequence's length, and `sequences` their number in an example.
+
+        `examples` bounds their number in a batch, where that varies.
+        """
+        spares = _spare_shapes(samples, examples or len(samples[0]), longest, sequences, capacity)
         rows_needed = functools.cache(
             lambda sample, accumulation, length: _rows(
                 _plan(samples[sample], accumulation, length, pack)
@@ -89,6 +103,7 @@ class Layouts:
 
     def arrange(self, batch: Sequence[Sequence[Encoded]], fields: Fields) -> Batch:
         """Arrays of (accumulation, rows, ...). `example` numbers a micro-batch's examples."""
+        batch = _as_laid_out(batch)
         shape, plan = self.fit(sizes_of(batch))
         micro_batches = []
         for rows in plan:
@@ -122,12 +137,12 @@ def unpacked_shape(examples: int, longest: int, sequences: int, capacity: Capaci
 
 
 def _spare_shapes(
-    samples: Sequence[Sizes], longest: int, sequences: int, capacity: Capacity
+    samples: Sequence[Sizes], examples: int, longest: int, sequences: int, capacity: Capacity
 ) -> list[Shape]:
     """A batch of short texts that just misses the fitted shapes should not pay for the longest."""
     likely = 2 * max(max(map(max, sizes)) for sizes in samples)
     lengths = [likely, longest] if 2 * likely <= longest else [longest]
-    return [unpacked_shape(len(samples[0]), length, sequences, capacity) for length in lengths]
+    return [unpacked_shape(examples, length, sequences, capacity) for length in lengths]
 
 
 def _numbered(sequence: Encoded, example: int) -> Encoded:

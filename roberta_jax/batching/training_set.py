@@ -76,7 +76,10 @@ class TrainingSet:
             self._check_spacing()
         count = min(SAMPLE_BATCHES, max(2, SAMPLE_EXAMPLES // self.batch_size))
         samples = [sizes_of(self.encoded(step)) for step in range(count)]
-        layouts = Layouts.choose(samples, longest, sequences, capacity, pack)
+        examples = self.batch_size
+        if self.encode(self.units[:1])[0][0].stands_alone:
+            examples, sequences = examples * sequences, 1
+        layouts = Layouts.choose(samples, longest, sequences, capacity, pack, examples)
         real = sum(size for sizes in samples for example in sizes for size in example)
         padding = 1 - real / sum(layouts.fit(sizes)[0].tokens for sizes in samples)
         shapes = counted(len(layouts.shapes), "shape")

@@ -6,7 +6,10 @@ from scipy import stats
 
 import roberta_jax
 from roberta_jax import InputError
+from roberta_jax.batching.shapes import Capacity
 from roberta_jax.inference.predictor import Predictor
+from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import make_training_set
 from roberta_jax.tasks.embed import scores
 from roberta_jax.tasks.embed.pairs import Pair, Pairs
 from roberta_jax.tasks.embed.task import Embed
@@ -97,6 +100,19 @@ def test_only_pairs_that_belong_together_are_trained_on(tokenizer):
     assert task.metric == "spearman"
     with pytest.raises(InputError, match="no scores for data.min_score"):
         task.fitted_to([Pair(("a", "b"))], scored)
+
+
+def test_a_pairs_texts_may_lie_in_different_micro_batches(tokenizer):
+    rows = [Pair((x["anchor"], x["positive"], *x["negative"])) for x in pairs.rows(30, negatives=5)]
+    task, settings = Embed(name="embed", max_length=64), resolve_settings("embed", pairs.QUICK)
+    training_set = make_training_set(settings, task, tokenizer, rows)
+    layouts = training_set.choose_layouts(Capacity(1, 64, 64, max_rows=1), pack=False)
+    assert {shape.rows for shape in layouts.shapes} == {1}
+    longest = [max(rows, key=lambda pair: len(pair.texts))] * 8
+    for examples in (training_set.examples(0), longest):
+        batch = layouts.arrange(training_set.encode(examples), task.fields)
+        found = zip(*(batch[name][batch["is_real"]] for name in ("pair", "column")), strict=True)
+        assert sorted(found) == [(x, y) for x in range(8) for y in range(len(examples[x].texts))]
 
 
 def test_an_augmented_copy_is_no_negative_of_its_original(tokenizer):

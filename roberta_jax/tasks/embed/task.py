@@ -12,6 +12,8 @@ from jaxtyping import Array, Float
 from tokenizers import normalizers
 
 from roberta_jax.batching.encoded import Encoded, Fields, Outputs
+from roberta_jax.batching.layouts import unpacked_shape
+from roberta_jax.batching.shapes import Capacity, Shape
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.errors import InputError
 from roberta_jax.model.dropout import DropoutKey
@@ -106,6 +108,9 @@ class Embed(Supervised[Pair]):
     def default_epochs(self, updates_per_epoch: float) -> float:
         return float(min(math.ceil(ENOUGH_UPDATES / updates_per_epoch), MAX_EPOCHS))
 
+    def largest_shape(self, batch_size: int, capacity: Capacity) -> Shape:
+        return unpacked_shape(batch_size * self.texts_per_pair, self.max_length, 1, capacity)
+
     def augmented(self, example: Pair, rewrite: Rewrite) -> Pair:
         texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
         return dataclasses.replace(example, texts=texts, original_texts=example.texts)
@@ -124,7 +129,8 @@ class Embed(Supervised[Pair]):
                 number = numbers.setdefault(same_text(text), len(numbers) + 1)
                 place = {"pair": pair, "column": column, "text": number}
                 pooled = {"is_pooled": np.arange(len(framed)) >= unpooled}
-                encoded[pair].append(Encoded(framed, place, pooled, cut=len(ids[room:])))
+                cut = len(ids[room:])
+                encoded[pair].append(Encoded(framed, place, pooled, cut, stands_alone=True))
         return encoded
 
     def _ids(self, texts: list[str], tokenizer: Tokenizer) -> list[list[int]]:
