@@ -55,14 +55,16 @@ class Unreachable(InputError):
 def read_pooling(
     find: Finder, name: str, architecture: Architecture, has_head: bool
 ) -> Embedding | None:
-    """None for a model that is not one of sentence-transformers, which saves no heads."""
+    """None if the model has no pooling of its own. One with a head hardly ever has."""
     find_likely_absent = functools.partial(_find_or_warn, find, name)
     if not (modules_file := (find_likely_absent if has_head else find)(MODULES_FILE)):
         return None
     with refusing_damage(modules_file.parent):
         model = _settings(find_likely_absent, _MODEL_FILE)
-        if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-            raise _refusal(name, f"model_type={model['model_type']!r}", _MODEL_FILE)
+        if (kind := model.get("model_type", "SentenceTransformer")) == "CrossEncoder":
+            return None
+        if kind != "SentenceTransformer":
+            raise _refusal(name, f"model_type={kind!r}", _MODEL_FILE)
         _, pooling_folder, *normalize_folder = _module_folders(read_json(modules_file), name)
         encoder = next(filter(None, (_settings(find, file) for file in _ENCODER_FILES)), {})
         _check_usual(encoder, _USUAL_ENCODER, _KNOWN_OF_ENCODER, name, _ENCODER_FILES[0])

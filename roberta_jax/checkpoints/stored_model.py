@@ -80,9 +80,9 @@ class StoredModel:
         self.check_own_task_is_named(is_named=self.head is not None)
         if self.head is None:
             reason = f": {self.why_no_head}" if self.why_no_head else ""
+            vectors = "" if self.has_pooling_files else ", or get its vectors with --task embed"
             raise InputError(
-                f"{self.name} has no head that can be used here{reason}. Fine-tune it first, or "
-                "get its vectors with --task embed."
+                f"{self.name} has no head that can be used here{reason}. Fine-tune it first{vectors}."
             )
         return self.head
 

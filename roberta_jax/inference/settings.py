@@ -37,7 +37,7 @@ def as_asked(model: StoredModel, named: Settings | None) -> tuple[StoredModel, S
         pooling = model.read_pooling()
     except InputError as error:  # Its hidden states can still be had.
         why = f"{model.why_no_head}. {error}".strip(". ")
-        return dataclasses.replace(model, why_no_head=why), None
+        return dataclasses.replace(model, why_no_head=why, has_pooling_files=True), None
     return (model.for_vectors(pooling), task_defaults("embed")) if pooling else (model, None)
 
 
