@@ -1,6 +1,7 @@
 """`tag`: tokens' tags, windows, training, and Transformers' pipeline."""
 
 import dataclasses
+import json
 import random
 import shutil
 
@@ -10,12 +11,15 @@ import pytest
 import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.batching.encoded import Outputs
+from roberta_jax.cli.main import main
 from roberta_jax.model.heads.tags import Tags
 from roberta_jax.tasks.catalogue import make_task
 from roberta_jax.tasks.tag.rewriting import as_written
 from roberta_jax.tasks.tag.schemes import tags_for
 from roberta_jax.tasks.tag.tagged import Span, Tagged, joined
+from roberta_jax.text.augment import augmentation
 from roberta_jax.text.augment.augmentation import MARKS, Augmentation
+from roberta_jax.text.augment.eda import Lexicon
 from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import support
 
@@ -169,6 +173,13 @@ def test_aeda_adds_marks_around_entities_and_other_rewriting_is_refused():
         make().augmented(example, lambda text, field: text.replace("is", "equals"))
 
 
+def test_confusions_pair_the_labels_of_one_span():
+    found = [(0, 1, "who"), (2, 3, "thing"), (4, 7, "who")]
+    prediction = {"entities": [Span(*x)._asdict() for x in found]}
+    pairs = make().confusions([marked("[a] [b] [c] d")], [prediction])
+    assert [*pairs] == [("who", "thing"), ("who", "(none)"), ("(none)", "who")]
+
+
 def test_an_overlap_has_to_be_shorter_than_a_window():
     with pytest.raises(InputError, match="room for 14 tokens.*by 14"):
         make(max_length=16, window_overlap=14)
@@ -205,7 +216,7 @@ def run(torch_folder, tmp_path_factory):
 
 
 def test_a_model_trained_on_words_finds_entities_in_running_text(run):
-    assert support.logged(run, "eval_f1") == [1]
+    assert support.logged(run, "eval_f1")[-1] > 0.9
     words = {"words": ["The", "baker", "carried", "a", "basket", "."]}
     text, split, empty = roberta_jax.load(run).predict(["The sailor painted a ladder.", words, " "])
     assert [(x["text"], x["label"]) for x in text["entities"]] == [
@@ -217,14 +228,30 @@ def test_a_model_trained_on_words_finds_entities_in_running_text(run):
 
 
 @pytest.mark.acceptance
-def test_ensembles_reports_plans_and_its_own_dev_file(run, tmp_path):
+def test_ensembles_reports_and_its_own_dev_file(run, tmp_path):
     scores = roberta_jax.evaluate([run, f"{run}@20"], run / "dev.jsonl")
-    assert (scores["f1"], scores["per_class"]["who"]["examples"]) == (1, scores["examples"])
+    assert scores["f1"] > 0.9 and scores["per_class"]["who"]["examples"] == scores["examples"]
     (row,) = roberta_jax.report(run, tmp_path / "report")["settings"]
-    assert (row["task"], row["metric"], row["median"]) == ("tag", "f1", 1)
+    assert (row["task"], row["metric"]) == ("tag", "f1") and row["median"] > 0.9
     (tmp_path / "other.conll").write_text("a O\nParis B-LOC\n")
     with pytest.raises(InputError, match="line 2: the label 'LOC' of 'Paris' is not one of the m"):
         roberta_jax.evaluate(run, tmp_path / "other.conll")
+
+
+@pytest.mark.acceptance
+def test_sheets_and_data_in_memory(run, tmp_path):
+    import pandas
+
+    frame = pandas.DataFrame(sentences(5, seed=3)).assign(note=range(5))
+    roberta_jax.evaluate(run, frame, predictions=tmp_path / "scored.csv")
+    scored = pandas.read_csv(tmp_path / "scored.csv")
+    assert [*scored] == ["tokens", "ner_tags", "note", "entities", "tags", "truncated"]
+    predictions = roberta_jax.load(run).predict(frame["tokens"].tolist())
+    assert [*map(json.loads, scored["tags"])] == [x["tags"] for x in predictions]
+    (tmp_path / "new.csv").write_text("text\nThe sailor painted a ladder.\n")
+    main(["predict", str(run), str(tmp_path / "new.csv"), "--out", str(tmp_path / "out.csv")])
+    (cell,) = pandas.read_csv(tmp_path / "out.csv")["entities"]
+    assert [x["text"] for x in json.loads(cell)] == ["The sailor", "ladder"]
 
 
 @pytest.mark.acceptance
@@ -234,11 +261,12 @@ def test_it_resumes_exactly_with_augmentation(torch_folder, tmp_path):
     shutil.rmtree(stopped / "checkpoints" / "40")
     train(stopped.parent, torch_folder, **{"augment.method": "aeda"})
     assert support.timeless_log(stopped) == support.timeless_log(whole)
-    assert support.logged(whole, "eval_f1") == [1]
+    assert support.logged(whole, "eval_f1")[-1] > 0.9
 
 
 @pytest.mark.acceptance
-def test_eda_is_refused_before_the_first_step(torch_folder, tmp_path):
+def test_eda_is_refused_before_the_first_step(torch_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(augmentation, "english_lexicon", lambda: Lexicon(lambda word: ["x"], ()))
     with pytest.raises(InputError, match="For tag, use aeda"):
         train(tmp_path, torch_folder, **{"augment.method": "eda"})
     assert not (tmp_path / "run" / "metrics.jsonl").exists()

@@ -205,6 +205,13 @@ def test_bad_columns_are_refused_with_their_line(read, content, problem):
         read(content)
 
 
+def test_a_missing_column_of_labels_is_named(read):
+    for content in ([{"text": "a", "ner": []}], "text,ner\na,[]\n"):
+        with pytest.raises(InputError, match="line 1: no column ner_tags or.*data.label_column"):
+            read(content, "a.csv")
+        assert contents(read(content, "a.csv", label_column="ner")) == [("a", [])]
+
+
 def test_labels_of_training_and_dev_have_to_agree(read):
     task, train = make_task("tag", {"max_length": 64}), read(PLAIN)
     assert task.fitted_to(train, train).head.labels == ("O", "B-LOC", "I-LOC", "B-PER", "I-PER")

@@ -6,6 +6,8 @@ from typing import Any
 
 from roberta_jax.tasks.tag.tagged import Span
 
+NO_LABEL = "(none)"
+
 
 def score_spans(
     gold: Sequence[Collection[Span]], predicted: Sequence[Collection[Span]]
@@ -22,6 +24,13 @@ def score_spans(
     }
     overall = _rates(right.total(), found.total(), wanted.total())
     return overall | {"entities": wanted.total(), "per_class": per_class}
+
+
+def confused_labels(gold: Collection[Span], predicted: Collection[Span]) -> list[tuple[str, str]]:
+    """The true and the predicted label of each span that has not the same in both."""
+    true, found = ({(x.start, x.end): x.label for x in spans} for spans in (gold, predicted))
+    pairs = ((true.get(at, NO_LABEL), found.get(at, NO_LABEL)) for at in true | found)
+    return [pair for pair in pairs if pair[0] != pair[1]]
 
 
 def _rates(right: int, found: int, wanted: int) -> dict[str, float]:

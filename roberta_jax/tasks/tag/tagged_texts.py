@@ -12,7 +12,7 @@ from roberta_jax.tasks.tag.schemes import tags_at
 from roberta_jax.tasks.tag.tagged import Tagged, joined
 from roberta_jax.tasks.tag.word_tags import check_sentences, tag_name, tagged_sentence
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
-from roberta_jax.text.readers.conll import Word, read_conll
+from roberta_jax.text.readers.conll import TAG, Word, read_conll
 from roberta_jax.text.readers.files import data_lines, file_type, first_filled
 from roberta_jax.text.readers.literals import unpacked
 from roberta_jax.text.readers.records import Record
@@ -29,6 +29,16 @@ _VERDICT, _ANNOTATION_ID = "answer", "annotation_id"
 
 # A row holds words with their tags, or a text with its spans.
 _Row = list[Word] | Annotated
+
+
+class _LabelledColumns(Columns):
+    def missing(self, names: Sequence[str], where: str, column: str = "") -> InputError:
+        (label,) = self.required
+        wanted, listed = " or ".join([label, *self.aliases[label]]), ", ".join(map(repr, names))
+        return InputError(
+            f"{where}: no column {wanted} among {listed:.400}. Name the column of tags or spans "
+            "with --config.data.label_column."
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,9 +96,9 @@ class TaggedTexts(Reader[Tagged]):
         names = [
             name for name in self._names("label_column", LABEL_COLUMNS) if not name.isdecimal()
         ]
-        cells = [cell.strip('"\n') for cell in first.split("\t")[1:] and first.split("\t")]
-        is_header = any(Columns([name]).are_among(cells) for name in names)
-        return bool(JSON_START.match(first)) or (is_header and "O" not in cells)
+        cells = [cell.strip('"\n') for cell in first.split("\t")] if "\t" in first else []
+        has_name = any(Columns([name]).are_among(cells) for name in names)
+        return bool(JSON_START.match(first)) or (has_name and not any(map(TAG.fullmatch, cells)))
 
     def _position(self, key: str, source: str) -> int | None:
         own = "".join(getattr(self, key))
@@ -105,7 +115,7 @@ class TaggedTexts(Reader[Tagged]):
         aliases = {label: other_labels, text: other_texts, WORD_COLUMNS[0]: WORD_COLUMNS}
         optional = [text, *WORD_COLUMNS[: bool(other_texts)], ID_COLUMN, _VERDICT]
         optional = [x for x in dict.fromkeys([*optional, _ANNOTATION_ID]) if x != label]
-        columns = Columns([label], optional, True, aliases, sparse=[label])
+        columns = _LabelledColumns([label], optional, True, aliases, sparse=[label])
         records = list(read_table(source, columns, encoding))
         if records and not any(label in record.values for record in records):
             names = (records[0].row and records[0].row.names) or ()
@@ -134,7 +144,7 @@ class TaggedTexts(Reader[Tagged]):
         items = [] if record.is_empty(label) else _items(record, label)
         filled = [x for x in sources if not record.is_empty(x)]
         if not filled and items:
-            raise record.error(f"{label!r} is filled in, but {sources[0]!r} is empty.")
+            raise record.error("it has tags or spans, but no text.")
         if not filled:
             return None
         is_split = isinstance(record.values[filled[0]], list) or filled[0] in WORD_COLUMNS

@@ -24,7 +24,7 @@ from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.tasks.tag.labels import LABELS_SHOWN, check_labels, collect_labels
 from roberta_jax.tasks.tag.rewriting import as_written, excerpt, with_marks
 from roberta_jax.tasks.tag.schemes import OUTSIDE, labels_of, spans_of, tags_at, tags_for
-from roberta_jax.tasks.tag.scores import score_spans
+from roberta_jax.tasks.tag.scores import confused_labels, score_spans
 from roberta_jax.tasks.tag.tagged import Span, Tagged, in_characters
 from roberta_jax.tasks.tag.tagged_texts import TaggedTexts
 from roberta_jax.tasks.tag.words import Tokenized, tokenized
@@ -198,20 +198,25 @@ class Tag(Supervised[Tagged]):
     def score(
         self, examples: Sequence[Tagged], predictions: Sequence[Prediction]
     ) -> dict[str, Any]:
+        return score_spans(self._gold(examples), [*map(_spans, predictions)])
+
+    def confusions(
+        self, examples: Sequence[Tagged], predictions: Sequence[Prediction]
+    ) -> Iterator[tuple[str, str]]:
+        for gold, prediction in zip(self._gold(examples), predictions, strict=True):
+            yield from confused_labels(gold, _spans(prediction))
+
+    def _gold(self, examples: Sequence[Tagged]) -> list[list[Span]]:
+        """With the labels in the model's spelling."""
         known = labels_of(self.head.labels)
         spelling = {same_name(label): label for label in known} | {label: label for label in known}
-        gold = [
+        return [
             [
-                x._replace(label=spelling.get(x.label) or spelling[same_name(x.label)])
-                for x in example.entities or ()
+                Span(start, end, spelling.get(label) or spelling[same_name(label)])
+                for start, end, label in example.entities or ()
             ]
             for example in examples
         ]
-        predicted = [
-            [Span(x["start"], x["end"], x["label"]) for x in prediction["entities"]]
-            for prediction in predictions
-        ]
-        return score_spans(gold, predicted)
 
     def shortcoming(
         self, examples: Sequence[Tagged], predictions: Sequence[Prediction]
@@ -224,3 +229,7 @@ class Tag(Supervised[Tagged]):
                 "optimizer.learning_rate."
             )
         return None
+
+
+def _spans(prediction: Prediction) -> list[Span]:
+    return [Span(x["start"], x["end"], x["label"]) for x in prediction["entities"]]

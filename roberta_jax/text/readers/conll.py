@@ -14,7 +14,7 @@ from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
-_TAG = re.compile(r"[OBI]|[BIMESLU]-.+")
+TAG = re.compile(r"[OBI]|[BIMESLU]-.+")
 # CoNLL-U also numbers contractions (3-4) and omitted words (8.1), which are not its words.
 _NUMBER = re.compile(r"\d+([-.]\d+)?")
 
@@ -61,7 +61,7 @@ def read_conll(
         if is_numbered or len(line.cells) != width or tag_column is None:
             return line.may_be_comment and (is_numbered or len(line.cells) != width)
         tag = line.cells[tag_column]
-        return line.cells[0] == "#" and not (tag in tags or _TAG.fullmatch(tag))
+        return line.cells[0] == "#" and not (tag in tags or TAG.fullmatch(tag))
 
     def word(line: _Line) -> Word:
         where = f"{path}, line {line.number}"
@@ -82,7 +82,7 @@ def read_conll(
 def is_like_columns(lines: Sequence[str]) -> bool:
     """Whether most lines are a word with its tags, and some are in an entity."""
     rows = [cells[1:] for cells in map(str.split, lines)]
-    tags = [x for cells in rows if (x := next(filter(_TAG.fullmatch, reversed(cells)), None))]
+    tags = [x for cells in rows if (x := next(filter(TAG.fullmatch, reversed(cells)), None))]
     return 2 * len(tags) > len(rows) and any("-" in tag for tag in tags)
 
 
@@ -109,9 +109,7 @@ def _is_a_word(number: str) -> bool:
 def _find_tags(table: list[list[str]], word_column: int, is_numbered: bool, where: str) -> int:
     """CoNLL-2003 has its entities after its chunks, and GermEval its outer ones first."""
     others = [at for at in range(is_numbered, len(table[0])) if at != word_column]
-    found = [
-        at for at in others if 2 * sum(bool(_TAG.fullmatch(x[at])) for x in table) > len(table)
-    ]
+    found = [at for at in others if 2 * sum(bool(TAG.fullmatch(x[at])) for x in table) > len(table)]
     if not found and len(others) > 1:
         raise InputError(
             f"{where}: no column holds tags such as O and B-person. Name the tags' position, "
