@@ -1,6 +1,7 @@
 """The files that `tag` reads, and its scores."""
 
 import json
+import os
 import random
 
 import pytest
@@ -60,6 +61,16 @@ PLAIN = lines("{word}\t{tag}")
 )
 def test_columns_as_they_come(read, content, name):
     assert contents(read(content, name)) == [(TEXT, SPANS)] * 2
+
+
+def test_a_pipe_loses_nothing():
+    reading, writing = os.pipe()
+    with open(writing, "w") as pipe:
+        pipe.write(PLAIN)
+    with open(reading):
+        assert contents(TaggedTexts().read(f"/dev/fd/{reading}", "train", "utf-8")) == [
+            (TEXT, SPANS)
+        ]
 
 
 def test_a_sentence_may_open_with_a_hash_and_columns_may_be_chosen(read):
@@ -203,6 +214,18 @@ def test_a_bad_row_is_refused_with_its_line(read, row, problem):
 def test_bad_columns_are_refused_with_their_line(read, content, problem):
     with pytest.raises(InputError, match=f"a.conll, {problem}"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("text", "label"), [("body", "ner"), ("tokens", "tags"), ("1", "0"), ("words", "answer")]
+)
+def test_a_model_reads_the_standard_names_after_its_own(tmp_path, text, label):
+    own = TaggedTexts(text_columns=(text,), label_column=label)
+    reader, path = own.with_standard_names(["text_columns", "label_column"]), tmp_path / "a.jsonl"
+    rows = [{"id": 1, "tokens": WORDS, "ner_tags": IOB2}, {"text": TEXT, "spans": SPANS}]
+    for row in rows if text.isdecimal() else [*rows, {text: WORDS, label: IOB2}]:
+        path.write_text(json.dumps(row))
+        assert contents(reader.read(str(path), "dev", "utf-8")) == [(TEXT, SPANS)]
 
 
 def test_a_missing_column_of_labels_is_named(read):

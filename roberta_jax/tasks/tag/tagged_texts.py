@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from roberta_jax.errors import InputError
@@ -13,10 +13,11 @@ from roberta_jax.tasks.tag.tagged import Tagged, joined
 from roberta_jax.tasks.tag.word_tags import check_sentences, tag_name, tagged_sentence
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.conll import TAG, Word, read_conll
+from roberta_jax.text.readers.delimited import read_delimited
 from roberta_jax.text.readers.files import data_lines, file_type, first_filled
 from roberta_jax.text.readers.literals import unpacked
 from roberta_jax.text.readers.records import Record
-from roberta_jax.text.readers.tables import JSON_START, TABLE_TYPES, read_table
+from roberta_jax.text.readers.tables import JSON_START, TABLE_TYPES, read_json_lines, read_table
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,11 @@ class TaggedTexts(Reader[Tagged]):
     def _names(self, key: str, usual: Sequence[str]) -> list[str]:
         """The names under which a column is looked for."""
         own = "".join(getattr(self, key))
-        return [own, *usual] if own and key in self.inherited else [own] if own else [*usual]
+        if own and key not in self.inherited:
+            return [own]
+        # A position belongs to the file that the model was trained on.
+        is_new = own and not own.isdecimal() and own.casefold() not in WORD_COLUMNS
+        return [own, *usual] if is_new else [*usual]
 
     @property
     def input_columns(self) -> Columns:
@@ -79,26 +84,27 @@ class TaggedTexts(Reader[Tagged]):
         return Tagged(_text(record, column), where=record.where)
 
     def read(self, source: str, split: str, encoding: str) -> list[Tagged]:
-        if self._is_table(source, encoding):
-            return self._read_table(source, encoding)
+        columns = self._labelled_columns
+        if file_type(source) in TABLE_TYPES and file_type(source) != ".tsv":
+            return self._from_table(read_table(source, columns, encoding))
+        first, lines = first_filled(data_lines(source, encoding))  # A pipe can be read once.
+        if JSON_START.match(first):
+            return self._from_table(read_json_lines(lines, source, columns))
+        if self._is_header(first):
+            return self._from_table(read_delimited(lines, source, columns, is_csv=False))
         positions = (self._position(key, source) for key in ("text_columns", "label_column"))
         sentences = [
             [x._replace(tag=x.tag and tag_name(x.tag, self.tag_names, x.where)) for x in words]
-            for words in read_conll(source, encoding, *positions)
+            for words in read_conll(lines, source, *positions)
         ]
         return _examples(dict(enumerate(sentences)), range(len(sentences)))
 
-    def _is_table(self, source: str, encoding: str) -> bool:
-        """Columns of words are often named .tsv too, but have no header that names a table's."""
-        if file_type(source) in TABLE_TYPES and file_type(source) != ".tsv":
-            return True
-        first, _ = first_filled(data_lines(source, encoding))
-        names = [
-            name for name in self._names("label_column", LABEL_COLUMNS) if not name.isdecimal()
-        ]
-        cells = [cell.strip('"\n') for cell in first.split("\t")] if "\t" in first else []
+    def _is_header(self, line: str) -> bool:
+        """Columns of words are often named .tsv too, but only a table names its labels."""
+        cells = [cell.strip('"\n') for cell in line.split("\t")] if "\t" in line else []
+        names = (x for x in self._names("label_column", LABEL_COLUMNS) if not x.isdecimal())
         has_name = any(Columns([name]).are_among(cells) for name in names)
-        return bool(JSON_START.match(first)) or (has_name and not any(map(TAG.fullmatch, cells)))
+        return has_name and not any(map(TAG.fullmatch, cells))
 
     def _position(self, key: str, source: str) -> int | None:
         own = "".join(getattr(self, key))
@@ -109,14 +115,20 @@ class TaggedTexts(Reader[Tagged]):
             )
         return int(own) if own.isdecimal() else None
 
-    def _read_table(self, source: str, encoding: str) -> list[Tagged]:
+    @property
+    def _labelled_columns(self) -> Columns:
+        """The label's column is required, and the text's is the first of the optional ones."""
         label, *other_labels = self._names("label_column", LABEL_COLUMNS)
         text, *other_texts = self._names("text_columns", TEXT_COLUMNS)
-        aliases = {label: other_labels, text: other_texts, WORD_COLUMNS[0]: WORD_COLUMNS}
-        optional = [text, *WORD_COLUMNS[: bool(other_texts)], ID_COLUMN, _VERDICT]
-        optional = [x for x in dict.fromkeys([*optional, _ANNOTATION_ID]) if x != label]
-        columns = _LabelledColumns([label], optional, True, aliases, sparse=[label])
-        records = list(read_table(source, columns, encoding))
+        words = WORD_COLUMNS[:1] if other_texts else ()
+        others = dict.fromkeys([*words, ID_COLUMN, _VERDICT, _ANNOTATION_ID])
+        optional = [text, *(name for name in others if name not in (text, label))]
+        aliases = {WORD_COLUMNS[0]: WORD_COLUMNS, label: other_labels, text: other_texts}
+        return _LabelledColumns([label], optional, True, aliases, sparse=[label])
+
+    def _from_table(self, table: Iterable[Record]) -> list[Tagged]:
+        columns, records = self._labelled_columns, list(table)
+        label, text = columns.required[0], columns.optional[0]
         if records and not any(label in record.values for record in records):
             names = (records[0].row and records[0].row.names) or ()
             raise columns.missing(names, records[0].where, label)

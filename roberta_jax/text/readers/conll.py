@@ -4,12 +4,10 @@ import collections
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from roberta_jax.errors import InputError
-from roberta_jax.storage import PathLike
-from roberta_jax.text.readers.files import data_lines
 from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -35,11 +33,11 @@ class _Line(NamedTuple):
 
 
 def read_conll(
-    path: PathLike, encoding: str, word_column: int | None = None, tag_column: int | None = None
+    lines: Iterable[str], name: str, word_column: int | None, tag_column: int | None
 ) -> Iterator[list[Word]]:
     """Yield sentences. Columns that are not given are found; a file of one has no tags."""
-    lines = _split(list(data_lines(path, encoding)))
-    sentences = [[*run] for filled, run in itertools.groupby(lines, _is_filled) if filled]
+    runs = itertools.groupby(_split(list(lines)), lambda line: bool(line.cells))
+    sentences = [[*run] for filled, run in runs if filled]
     rows = [x for sentence in sentences for x in sentence if not x.may_be_comment]
     if not rows:
         return
@@ -47,24 +45,25 @@ def read_conll(
     table = [row.cells for row in rows if len(row.cells) == width]
     is_numbered = width > 2 and all(_NUMBER.fullmatch(cells[0]) for cells in table)
     if max(word_column or 0, tag_column or 0) >= width:
-        raise InputError(f"{path} has {counted(width, 'column')}, and positions count from 0.")
+        raise InputError(f"{name} has {counted(width, 'column')}, and positions count from 0.")
     if word_column is None:
         word_column = int(is_numbered)
     if tag_column is None and width > 1:
-        tag_column = _find_tags(table, word_column, is_numbered, f"{path}, line {rows[0].number}")
+        tag_column = _find_tags(table, word_column, is_numbered, f"{name}, line {rows[0].number}")
     if tag_column == word_column:
-        raise InputError(f"{path}: column {tag_column} cannot hold both the words and the tags.")
+        raise InputError(f"{name}: column {tag_column} cannot hold both the words and the tags.")
     tags = set() if tag_column is None else {cells[tag_column] for cells in table}
 
     def is_comment(line: _Line) -> bool:
         """Words begin with `#` too."""
-        if is_numbered or len(line.cells) != width or tag_column is None:
-            return line.may_be_comment and (is_numbered or len(line.cells) != width)
-        tag = line.cells[tag_column]
-        return line.cells[0] == "#" and not (tag in tags or TAG.fullmatch(tag))
+        if is_numbered or len(line.cells) != width:
+            return line.may_be_comment
+        if tag_column is None or line.cells[0] != "#":
+            return False
+        return not (line.cells[tag_column] in tags or TAG.fullmatch(line.cells[tag_column]))
 
     def word(line: _Line) -> Word:
-        where = f"{path}, line {line.number}"
+        where = f"{name}, line {line.number}"
         if len(line.cells) != width:
             raise InputError(
                 f"{where}: {counted(len(line.cells), 'column')} where most lines have {width}. "
@@ -96,10 +95,6 @@ def _split(lines: Sequence[str]) -> list[_Line]:
         is_break = not line or line.startswith("-DOCSTART-")
         split.append(_Line(number, [] if is_break else [cell.strip() for cell in cells]))
     return split
-
-
-def _is_filled(line: _Line) -> bool:
-    return bool(line.cells)
 
 
 def _is_a_word(number: str) -> bool:
