@@ -82,7 +82,8 @@ class StoredModel:
             reason = f": {self.why_no_head}" if self.why_no_head else ""
             vectors = "" if self.has_pooling_files else ", or get its vectors with --task embed"
             raise InputError(
-                f"{self.name} has no head that can be used here{reason}. Fine-tune it first{vectors}."
+                f"{self.name} has no head that can be used here{reason}. "
+                f"Fine-tune it first{vectors}."
             )
         return self.head
 

@@ -114,7 +114,8 @@ class Pairs(Reader[Pair]):
     def _read(self, source: str, encoding: str) -> list[Pair]:
         columns, negatives, scores = self._pair_columns()
         pairs: list[Pair] = []
-        lacking, opening = [], []
+        lacking: list[str] = []
+        opening: list[Row] = []
         for number, record in enumerate(read_table(source, columns, encoding)):
             if any(map(record.is_empty, columns.required[:2])):
                 lacking.append(record.where)
