@@ -1,6 +1,7 @@
 """`tag`: tokens' tags, windows, training, and Transformers' pipeline."""
 
 import dataclasses
+import itertools
 import json
 import random
 import shutil
@@ -102,8 +103,10 @@ def test_entities_come_back_as_exact_slices(every_kind, template):
     example = marked(template)
     for kind, tokenizer in every_kind.items():
         if kind == "byte-bpe" or "한" not in template:  # The others have merged syllables.
-            for own in (tokenizer, tokenizer.with_leading_space()):
-                prediction = round_trip(make(), example, own)
+            for own, whole in itertools.product(
+                (tokenizer, tokenizer.with_leading_space()), (True, False)
+            ):
+                prediction = round_trip(make(whole_words=whole), example, own)
                 assert spans(prediction) == list(example.entities), kind
                 assert [x["text"] for x in prediction["entities"]] == slices(example)
 
@@ -280,3 +283,20 @@ def test_any_layout_gives_the_same_losses(torch_folder, tmp_path, use_devices):
     layout = {"mesh.fsdp": 2, "mesh.tensor": 2, "train.micro_batch_size": 1}
     sharded = train(tmp_path / "sharded", torch_folder, **exact, **layout)
     np.testing.assert_allclose(*(support.logged(x, "loss") for x in (plain, sharded)), rtol=1e-4)
+
+
+@pytest.mark.acceptance
+def test_it_learns_spans_in_long_texts_without_spaces(torch_folder, tmp_path):
+    """A character's first byte tells its tag, as this model is too small to look around."""
+    rng = random.Random(0)
+
+    def row():
+        parts = (rng.choice("我的要是") * 2 + rng.choice(["[北京]", "[天下]"]) for _ in range(12))
+        example = marked("".join(parts))
+        return {"text": example.text, "spans": example.entities}
+
+    data = support.write_json_lines(tmp_path / "a.jsonl", [row() for _ in range(40)])
+    overrides = SETTINGS | {"train.steps": 60}
+    roberta_jax.finetune("tag", data, torch_folder, tmp_path / "run", overrides=overrides)
+    scores = roberta_jax.evaluate(tmp_path / "run", [row() for _ in range(10)])
+    assert scores["f1"] > 0.9 and (scores["entities"], scores["truncated"]) == (120, 0)

@@ -16,9 +16,12 @@ FAMILIES = ["Roberta", "Bert", "ModernBert"]
 UNSEEN = [["The", "gardeners", "(", "twice", ")", "repainted", "a", "lantern-basket", "."]]
 
 
-def theirs(pipeline, inputs, **options):
-    found = pipeline(inputs, **options)
-    return [(x["start"], x["end"], x["entity_group"]) for x in found], [x["score"] for x in found]
+def theirs(pipeline, text, **options):
+    """Without an entity that is only a space, or a space at one's end."""
+    found = [x for x in pipeline(text, **options) if text[x["start"] : x["end"]].strip()]
+    ends = [len(text[: x["end"]].rstrip()) for x in found]
+    edges = [(x["start"], end, x["entity_group"]) for x, end in zip(found, ends, strict=True)]
+    return edges, [x["score"] for x in found]
 
 
 def pytorch_tags(name, sentences):

@@ -1,6 +1,7 @@
 """A tag for each token."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from flax import nnx
 from jaxtyping import Array, Float
@@ -57,3 +58,9 @@ class Tags(Head):
     def from_transformers(cls, config: TransformersConfig) -> Self | None:
         labels = single_labels(config)
         return cls(labels=labels) if len(labels) > 1 else None
+
+    def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
+        return (
+            "In Transformers' pipeline, use aggregation_strategy='first' for WordPiece and "
+            "'simple' otherwise. 'simple' may divide a word, as data.whole_words=false does here."
+        )

@@ -189,7 +189,8 @@ class Tag(Supervised[Tagged]):
         for span in spans_of(tags):
             start, end, label = in_characters(span, example.text, text.words)
             found = {"start": start, "end": end, "text": example.text[start:end], "label": label}
-            entities.append(found | {"score": float(scores[span.start : span.end].mean())})
+            if start < end:
+                entities.append(found | {"score": float(scores[span.start : span.end].mean())})
         if example.words is None:
             return {"entities": entities}
         by_word = dict(zip(text.words, tags, strict=True))

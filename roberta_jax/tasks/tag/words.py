@@ -48,11 +48,13 @@ def tokenized(
                 if _is_in_a_word(example.text, positions[token], end)
             }
             positions = [positions[at] if at in ends else x for at, (x, _) in enumerate(offsets)]
-            if example.words is None:
-                opens = _opening_tokens(example.text, ids, positions, tokenizer, whole_words)
+            if example.words is not None:
+                found = _given_words(example.words, positions, ends)
+            elif whole_words:
+                opens = _opens_word(example.text, ids, positions, tokenizer)
                 found = _found_words(example.text, positions, ends, opens)
             else:
-                found = _given_words(example.words, positions, ends)
+                found = _single_tokens(example.text, positions, [end for _, end in offsets])
             yield Tokenized(ids, positions, [*found], [*found.values()])
 
 
@@ -88,29 +90,41 @@ def _given_words(
     return {token: words[word] for word, token in firsts.items()}
 
 
-def _opening_tokens(
-    text: str, ids: list[int], positions: list[int], tokenizer: Tokenizer, whole_words: bool
+def _opens_word(
+    text: str, ids: list[int], positions: list[int], tokenizer: Tokenizer
 ) -> list[bool]:
-    if not whole_words:
-        return [not _is_mark(text[at : at + 1] or " ") for at in positions]
+    """The tokens of one character are never apart."""
     if tokenizer.continuation_prefix is None:
-        return [not is_inside_word(text, at) for at in positions]
+        opens = [not is_inside_word(text, at) for at in positions]
+    else:
+        opens = [
+            tokenizer.word_starts[token] or bool(_MAY_END_ANYWHERE.match(text, at))
+            for token, at in zip(ids, positions, strict=True)
+        ]
     return [
-        tokenizer.word_starts[token] or bool(_MAY_END_ANYWHERE.match(text, at))
-        for token, at in zip(ids, positions, strict=True)
+        x and at > before for x, at, before in zip(opens, positions, [-1, *positions], strict=False)
     ]
+
+
+def _single_tokens(text: str, positions: list[int], ends: list[int]) -> dict[int, Range]:
+    """As Transformers' pipeline reads them, where a token of spaces has a tag of its own."""
+    lasts = [-1, *(min(at, end - 1) for at, end in zip(positions, ends, strict=True))]
+    opens = [
+        at > last and not _is_mark(text[at : at + 1] or " ")
+        for at, last in zip(positions, lasts, strict=False)
+    ]
+    return _found_words(text, positions, dict(enumerate(ends)), opens)
 
 
 def _found_words(
     text: str, positions: list[int], ends: dict[int, int], opens: list[bool]
 ) -> dict[int, Range]:
-    """The bytes of one character are never apart."""
     words: dict[int, Range] = {}
-    first, previous = None, -1
+    first = None
     for token, end in ends.items():
-        if first is None or (opens[token] and positions[token] > previous):
+        if first is None or opens[token]:
             first = token
-        words[first], previous = (positions[first], end), positions[token]
+        words[first] = positions[first], end
     starts = [*(start for start, _ in words.values()), len(text)]
     # A normaliser may drop an accent, and a token may hold the next character's first byte.
     return {
