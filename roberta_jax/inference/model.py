@@ -59,8 +59,8 @@ class Model:
 
     @property
     def module(self) -> nnx.Module:
-        """The Flax NNX module: the encoder with its head, or alone if there is no head."""
-        if self._stored.head:
+        """The Flax NNX module: the encoder with its head, or alone if the head has no weights."""
+        if self._stored.head and not isinstance(self._stored.head, Embedding):
             return self._runtime.model.bind(self._parameters)
         return self._encoder.bind(self._parameters["encoder"])
 

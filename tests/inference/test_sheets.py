@@ -96,6 +96,15 @@ def test_a_sheet_from_excel_goes_back_as_excel_reads_it(model, tmp_path):
     assert (tmp_path / "out.csv").read_bytes().startswith(start)
 
 
+def test_a_cell_keeps_its_line_ends_and_is_answered_as_any_other(model, tmp_path):
+    rows = [{"text": f"The{end}baker.", "note": f"a{end}b"} for end in ("\r\n", "\r", "\n")]
+    roberta_jax.predict(model, write_csv(tmp_path / "in.csv", rows), out=tmp_path / "out.csv")
+    written = read(tmp_path / "out.csv")
+    assert [{name: row[name] for name in rows[0]} for row in written] == rows
+    scores = [float(row["score"]) for row in written]
+    assert scores == pytest.approx(scores[-1:] * 3, abs=1e-6)
+
+
 def test_repeated_and_missing_names_lose_no_column(model, tmp_path):
     (tmp_path / "in.csv").write_text(",a,text,a,,\n0,1,The baker.,2,,\n")
     roberta_jax.predict(model, tmp_path / "in.csv", out=tmp_path / "out.jsonl")

@@ -26,6 +26,8 @@ class Columns:
     sparse: Sequence[str] = ()
     # Whether each record needs its `row`, for which Parquet has to read every column.
     whole_rows: bool = False
+    # For texts that are counted by character: a quoted cell's CRLF stays, instead of being LF.
+    keeps_line_ends: bool = False
 
     @property
     def has_header(self) -> bool:

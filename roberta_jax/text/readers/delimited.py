@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import dataclasses
 import itertools
 import logging
 import re
@@ -39,16 +40,17 @@ _Rows = Iterator[tuple[int, list[str]]]
 def read_delimited(
     lines: Iterator[str], name: str, columns: Columns, is_csv: bool
 ) -> Iterator[Record]:
+    """The `lines` have their own ends. A record's row keeps those within its cells."""
     opening = list(itertools.islice(lines, MAX_TITLE_LINES + 1))
     start, dialect, titles = find_start(
-        opening, name, columns, CSV_DIALECTS if is_csv else TSV_DIALECTS
+        [*map(_with_plain_ends, opening)], name, columns, CSV_DIALECTS if is_csv else TSV_DIALECTS
     )
     lines = itertools.chain(opening[start:], lines)
     oddities = collections.Counter({"lines above the header, skipped": titles})
     if dialect.quoted:
         rows = _quoted_rows(lines, name, start + 1, dialect)
     else:
-        rows = _tab_rows(lines, start + 1, columns, oddities)
+        rows = _tab_rows(map(_with_plain_ends, lines), start + 1, columns, oddities)
     if not (first := next((row for row in rows if any(map(str.strip, row[1]))), None)):
         return
     number, names = first
@@ -72,9 +74,17 @@ def read_delimited(
             oddities["rows with a second tab, kept in the text"] += 1
             cells = [cells[0], "\t".join(cells[1:])]
         cells = _fitted(cells, names, unnamed, where, dialect)
-        yield Row(header, cells, positions, dialect.delimiter, dialect.quoted).record(where)
+        record = Row(header, cells, positions, dialect.delimiter, dialect.quoted).record(where)
+        if not columns.keeps_line_ends and any("\r" in x for x in record.values.values()):
+            values = {column: _with_plain_ends(x) for column, x in record.values.items()}
+            record = dataclasses.replace(record, values=values)
+        yield record
     for oddity, count in (+oddities).items():
         logger.warning(f"{name}: {oddity}: {count:,}.")
+
+
+def _with_plain_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _unnamed(header: Sequence[str]) -> list[int]:

@@ -75,11 +75,13 @@ def file_type(path: PathLike) -> str:
     return (name.with_suffix("") if compression(path) else name).suffix
 
 
-def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
-    """Yield lines that end in a plain newline, whatever the file's own line ends are."""
+def read_lines(
+    path: PathLike, encoding: str = "utf-8", newline: str | None = None
+) -> Iterator[str]:
+    """Yield lines that end in a plain newline, or with `newline=""` as they do in the file."""
     with _open_bytes(path) as data:
         # Bad bytes become surrogates, so that the error can name their line.
-        text = io.TextIOWrapper(data, _codec(encoding), errors="surrogateescape")
+        text = io.TextIOWrapper(data, _codec(encoding), errors="surrogateescape", newline=newline)
         number = 1
         try:
             while line := text.readline(MAX_LINE_CHARACTERS + 1):
@@ -123,9 +125,9 @@ def first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
     return "".join(opening[-1:]), itertools.chain(opening, lines)
 
 
-def data_lines(path: PathLike, encoding: str) -> Iterator[str]:
+def data_lines(path: PathLike, encoding: str, newline: str | None = None) -> Iterator[str]:
     """The lines of a file in which every line counts as data, as a code fence would."""
-    first, lines = first_filled(read_lines(path, encoding))
+    first, lines = first_filled(read_lines(path, encoding, newline))
     if _CODE_FENCE.fullmatch(first):
         raise InputError(
             f"{shown_name(path)} begins with {first.strip()}, a Markdown code fence. Delete that "

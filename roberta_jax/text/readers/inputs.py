@@ -30,10 +30,14 @@ def read_inputs(path: PathLike, columns: Columns, encoding: str) -> Iterator[Rec
     if file_type(path) in TABLE_TYPES:
         return read_table(path, columns, encoding)
     name = shown_name(path)
-    first, lines = first_filled(data_lines(path, encoding))
+    first, lines = first_filled(data_lines(path, encoding, newline=""))
     if JSON_START.match(first):
         return read_json_lines(lines, name, columns)
-    if columns.by_position or len(columns.required) > 1 or begins_table(first, columns):
+    if (
+        columns.by_position
+        or len(columns.required) > 1
+        or begins_table(first.rstrip("\r\n"), columns)
+    ):
         logger.info(f"Reading {name} as a table.")
         return read_delimited(lines, name, columns, is_csv=False)
     return _text_records(lines, name, columns)

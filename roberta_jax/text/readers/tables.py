@@ -30,7 +30,7 @@ def read_table(path: PathLike, columns: Columns, encoding: str = "utf-8") -> Ite
         raise InputError(f'{path} is a spreadsheet. Use "Save As" and choose "CSV UTF-8".')
     if kind == ".parquet":
         return _read_parquet(path, columns)
-    first, lines = first_filled(data_lines(path, encoding))
+    first, lines = first_filled(data_lines(path, encoding, newline=""))
     if kind in JSON_LINES_TYPES or (kind not in TABLE_TYPES and JSON_START.match(first)):
         return read_json_lines(lines, str(path), columns)
     return read_delimited(lines, str(path), columns, is_csv=kind == ".csv")
