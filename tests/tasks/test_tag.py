@@ -155,11 +155,19 @@ def test_gold_inside_a_word_is_counted_and_stays_a_miss(tokenizer, caplog):
     example, task = marked("two [Qxz]s"), make()
     task.check_scorable([example], tokenizer)
     assert "1 entity begins or ends inside a word" in caplog.text
+    assert "data.whole_words=false it would be 0" in caplog.text
     prediction = round_trip(task, example, tokenizer)
     assert prediction["entities"][0]["text"] == "Qxzs"
     assert task.score([example], [prediction])["f1"] == 0
     prediction = round_trip(make(whole_words=False), example, tokenizer)
     assert spans(prediction) == list(example.entities)
+
+
+def test_a_token_that_holds_part_of_an_entity_is_never_taught_as_outside(tokenizer, caplog):
+    assert [tokenizer.tokens[x] for x in tokenizer.encode([" baker"])[0]] == ["Ġbak", "er"]
+    example = marked("a b[ak]er")
+    assert [TAGS[tag] for tag in taught(make(), example, tokenizer)[1][-2:]] == ["B-who", "O"]
+    assert "inside a word or token" in caplog.text and "whole_words" not in caplog.text
 
 
 def test_aeda_adds_marks_around_entities_and_other_rewriting_is_refused():

@@ -121,6 +121,15 @@ def test_lists_in_a_sheet(read, name, content):
     assert contents(read(content, name)) == [(TEXT, SPANS)]
 
 
+def test_a_named_text_is_found_inside_a_task_of_label_studio(read):
+    row = {"data": {"source": "web", "body": TEXT}, "annotations": [{"result": STUDIO}]}
+    assert contents(read([row], text_columns=("body",))) == [(TEXT, SPANS)]
+    with pytest.raises(InputError, match="line 1: 'data' has source, body.*text_columns"):
+        read([row])
+    with pytest.raises(InputError, match="line 1: no column 'body'"):
+        read([row | {"data": TEXT}], text_columns=("body",))
+
+
 def test_numbers_need_names(read):
     row = {"tokens": WORDS, "ner_tags": [1, 2, 1, 0, 3]}
     assert contents(read([row], tag_names=("O", "B-PER", "I-PER", "B-LOC"))) == [(TEXT, SPANS)]
@@ -172,6 +181,8 @@ def test_utf16_offsets_are_converted_where_the_file_shows_them(read, caplog):
     assert found(in_units, unclear) == ["Oslo", "北京"]
     assert "UTF-16 units, converted: 2" in caplog.text
     assert found(in_characters, quoted) == ["Oslo", "北京"]
+    assert "could also count" not in caplog.text
+    assert found(unclear) == ["京市"] and "read as characters: 1, first at" in caplog.text
     with pytest.raises(InputError, match="line 2: .*UTF-16.*line 1"):
         found(in_characters, in_units)
 
@@ -207,6 +218,7 @@ def test_a_bad_row_is_refused_with_its_line(read, row, problem):
         (f"{PLAIN}lone\n", "line 6: 1 column where most lines have 2"),
         (f"{PLAIN}a\to\n", "line 6: 'o' is not a tag"),
         (f"word\ttag\n{PLAIN}", "line 1: 'tag' is not a tag"),
+        *((f"a O\nb {x}", f"line 2: '{x}' is not a tag") for x in ("B_LOC", "b-loc", "LOC-B")),
         (lines("{word} a b"), "line 1: no column holds tags"),
         ("a\tO\n\n" * 30, "line 1: every sentence has one word"),
     ],

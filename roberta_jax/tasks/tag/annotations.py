@@ -20,6 +20,10 @@ _KEYS = (
     ("label", "labels", "type", "entity_group", "entity"),
 )
 _IN_UTF16 = "texts whose offsets count UTF-16 units, converted"
+_IN_DOUBT = (
+    "texts with an emoji or the like whose offsets could also count UTF-16 units (give each span "
+    "its `text` to settle that), read as characters"
+)
 
 
 class Annotation(NamedTuple):
@@ -85,6 +89,7 @@ def with_entities(rows: Sequence[Annotated]) -> list[Tagged]:
     """Repairs what is certain, says how often, and refuses the rest."""
     evidence = [*map(_counts_utf16, rows)]
     all_count_utf16 = True in evidence and False not in evidence
+    is_settled = len(set(evidence) - {None}) == 1
     repairs: dict[str, list[str]] = {}
     examples = []
     for (example, annotations), counts_utf16 in zip(rows, evidence, strict=True):
@@ -97,6 +102,8 @@ def with_entities(rows: Sequence[Annotated]) -> list[Tagged]:
         if (all_count_utf16 or counts_utf16) and converted not in (None, annotations):
             annotations = converted or []
             repairs.setdefault(_IN_UTF16, []).append(example.where)
+        elif counts_utf16 is None and converted not in (None, annotations) and not is_settled:
+            repairs.setdefault(_IN_DOUBT, []).append(example.where)
         given = [_checked(x, example) for x in annotations]
         spans = [Span(*trimmed(example.text, x.start, x.end), x.label) for x in given]
         entities = tuple(sorted(set(spans)))

@@ -22,8 +22,10 @@ from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
+# Label Studio has a row's own columns in this one.
+_TASK = "data"
 # Of several that a file has, the first is read.
-TEXT_COLUMNS, WORD_COLUMNS = ("text", "sentence", "data"), ("tokens", "words")
+TEXT_COLUMNS, WORD_COLUMNS = ("text", "sentence", _TASK), ("tokens", "words")
 LABEL_COLUMNS = ("ner_tags", "entities", "spans", "ents", "tags", "labels", "label", "annotations")
 # What Prodigy and Label Studio say of a text that someone has looked at.
 _VERDICT, _ANNOTATION_ID = "answer", "annotation_id"
@@ -123,7 +125,7 @@ class TaggedTexts(Reader[Tagged]):
         words = WORD_COLUMNS[:1] if other_texts else ()
         others = dict.fromkeys([*words, ID_COLUMN, _VERDICT, _ANNOTATION_ID])
         optional = [text, *(name for name in others if name not in (text, label))]
-        aliases = {WORD_COLUMNS[0]: WORD_COLUMNS, label: other_labels, text: other_texts}
+        aliases = {WORD_COLUMNS[0]: WORD_COLUMNS, label: other_labels, text: other_texts or [_TASK]}
         return _LabelledColumns([label], optional, True, aliases, sparse=[label])
 
     def _from_table(self, table: Iterable[Record]) -> list[Tagged]:
@@ -144,7 +146,7 @@ class TaggedTexts(Reader[Tagged]):
     def _row(self, record: Record, text: str, label: str) -> _Row | None:
         """None if there is nothing to learn from."""
         sources = [x for x in (text, WORD_COLUMNS[0]) if x in record.values]
-        if not sources:
+        if not sources or self._lacks_own_column(record, text):
             raise record.error(
                 f"no column {text!r} or {WORD_COLUMNS[0]!r}. Name the text's or the words' with "
                 "--config.data.text_columns."
@@ -167,6 +169,13 @@ class TaggedTexts(Reader[Tagged]):
         if (annotations := annotations_in(items, record)) is None:
             return None
         return Annotated(Tagged(_text(record, filled[0]), where=record.where), annotations)
+
+    def _lacks_own_column(self, record: Record, text: str) -> bool:
+        """Only a task of Label Studio's stands in for the column that the user names."""
+        if self._names("text_columns", TEXT_COLUMNS) != [text] or not record.row:
+            return False
+        is_there = Columns([text]).matching(text, record.row.names or ())
+        return not (is_there or _is_label_studio_task(record, text))
 
     def _with_tags(self, record: Record, column: str, label: str, tags: list[Any]) -> list[Word]:
         words = _words(record, column)
@@ -234,5 +243,10 @@ def _is_label_studio_task(record: Record, column: str) -> bool:
 def _text(record: Record, column: str) -> str:
     if _is_label_studio_task(record, column):
         task = record.values[column]
-        return Record(task, record.where).text(next(iter(task)) if len(task) == 1 else "text")
+        if not (names := [x for x in (column, "text") if x in task] or [*task][: len(task) == 1]):
+            raise record.error(
+                f"{_TASK!r} has {', '.join(task) or 'nothing'}. Name the text's field with "
+                "--config.data.text_columns."
+            )
+        return Record(task, record.where).text(names[0])
     return record.text(column)

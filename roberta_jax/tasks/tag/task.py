@@ -27,7 +27,7 @@ from roberta_jax.tasks.tag.schemes import OUTSIDE, labels_of, spans_of, tags_at,
 from roberta_jax.tasks.tag.scores import confused_labels, score_spans
 from roberta_jax.tasks.tag.tagged import Span, Tagged, in_characters
 from roberta_jax.tasks.tag.tagged_texts import TaggedTexts
-from roberta_jax.tasks.tag.words import Tokenized, tokenized
+from roberta_jax.tasks.tag.words import Tokenized, tokenized, widened
 from roberta_jax.text.augment.augmentation import Rewrite
 from roberta_jax.text.class_names import same_name
 from roberta_jax.text.tokenizers.framing import LONGEST_FRAMING
@@ -95,19 +95,14 @@ class Tag(Supervised[Tagged]):
 
     def check_scorable(self, examples: Sequence[Tagged], tokenizer: Tokenizer) -> None:
         check_labels(examples, labels_of(self.head.labels), "is not one of the model's")
-        missed = []
-        for example, text in zip(examples, self._tokenized(examples, tokenizer), strict=True):
-            starts, ends = ({word[side] for word in text.words} for side in (0, 1))
-            missed += [
-                f"{example.text[start:end]!r:.40} at {example.where}"
-                for start, end, _ in example.entities or ()
-                if start not in starts or end not in ends
-            ]
-        if missed:
-            advice = " If that is meant, try data.whole_words=false." * self.whole_words
+        if missed := _off_the_edges(examples, tokenizer, self.whole_words):
+            example, (start, end, _) = missed[0]
+            fewer = len(_off_the_edges(examples, tokenizer, whole_words=False))
+            advice = f" With data.whole_words=false it would be {fewer:,}." * (fewer < len(missed))
             logger.warning(
                 f"{counted(len(missed), 'entity begins or ends', 'entities begin or end')} inside "
-                f"a word or token, and cannot be predicted exactly, first {missed[0]}.{advice}"
+                "a word or token, and cannot be predicted exactly, first "
+                f"{example.text[start:end]!r:.40} at {example.where}.{advice}"
             )
 
     def training_units(
@@ -151,7 +146,9 @@ class Tag(Supervised[Tagged]):
         """A word's later tokens learn to continue it, for those who read every token's tag."""
         kept = text.ids[: self._room]
         ids, first = tokenizer.frame(kept), tokenizer.framing.start_after()
-        names = tags_at(text.positions[: self._room], example.entities or ())
+        names = tags_at(
+            text.positions[: self._room], widened(example.entities or (), text.positions)
+        )
         tags, is_text = np.zeros(len(ids), int), np.zeros(len(ids), bool)
         tags[first : first + len(kept)] = [self._tag_ids[name] for name in names]
         is_text[first : first + len(kept)] = True
@@ -234,3 +231,14 @@ class Tag(Supervised[Tagged]):
 
 def _spans(prediction: Prediction) -> list[Span]:
     return [Span(x["start"], x["end"], x["label"]) for x in prediction["entities"]]
+
+
+def _off_the_edges(
+    examples: Sequence[Tagged], tokenizer: Tokenizer, whole_words: bool
+) -> list[tuple[Tagged, Span]]:
+    missed = []
+    for example, text in zip(examples, tokenized(examples, tokenizer, whole_words), strict=True):
+        starts, ends = ({word[side] for word in text.words} for side in (0, 1))
+        entities = example.entities or ()
+        missed += [(example, x) for x in entities if x.start not in starts or x.end not in ends]
+    return missed

@@ -15,6 +15,7 @@ from roberta_jax.text.readers.conll import Word
 logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"-?\d+(\.0)?")
+_OTHER_SPELLING = re.compile(r"[bieslu][-_].+|.+[-_][bieslu]|o", re.IGNORECASE)
 # So many sentences of one word, and no others, are a file that was read in the wrong way.
 MAX_LONE_WORDS = 20
 
@@ -61,6 +62,11 @@ def check_sentences(sentences: Sequence[Sequence[Word]]) -> None:
     if bare and (prefixed := [tag for tag in first_seen if parts(tag)[0]]):
         raise InputError(
             f"{first_seen[bare[0]]}: {bare[0]!r:.40} is not a tag like O or {prefixed[0]}."
+        )
+    if bare and all(map(_OTHER_SPELLING.fullmatch, bare)):
+        raise InputError(
+            f"{first_seen[bare[0]]}: {bare[0]!r:.40} is not a tag like O, B-LOC or I-LOC. Write "
+            "the prefix first, as a capital and a hyphen."
         )
     if bare and OUTSIDE not in first_seen:
         logger.warning(

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from roberta_jax.batching.encoded import CHUNK_EXAMPLES
-from roberta_jax.tasks.tag.tagged import Range, Tagged, trimmed
+from roberta_jax.tasks.tag.tagged import Range, Span, Tagged, trimmed
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, and Chinese and Japanese with their punctuation.
@@ -56,6 +56,16 @@ def tokenized(
             else:
                 found = _single_tokens(example.text, positions, [end for _, end in offsets])
             yield Tokenized(ids, positions, [*found], [*found.values()])
+
+
+def widened(entities: Sequence[Span], positions: Sequence[int]) -> Iterator[Span]:
+    """One that begins inside a token takes that token in, unless an earlier one has it."""
+    taken = 0
+    for span in entities:
+        tokens_so_far = bisect.bisect_right(positions, span.start)
+        start = positions[tokens_so_far - 1] if tokens_so_far else span.start
+        yield span._replace(start=start) if start >= taken else span
+        taken = span.end
 
 
 def is_inside_word(text: str, at: int) -> bool:
