@@ -182,6 +182,17 @@ def test_an_unknown_label_is_refused(tmp_path, cell):
         read(save(tmp_path / "a.csv", ["wet", cell]), labels=("cold", "wet"))
 
 
+@pytest.mark.acceptance
+@pytest.mark.parametrize("size", [500, 43_410])
+def test_goemotions_needs_only_its_columns(data, tmp_path, size):
+    lines = (data / "goemotions/train.tsv").read_text().split("\n")[:size]
+    found = read(
+        written(tmp_path / "a.tsv", "\n".join(lines)),
+        {"data.text_columns": "0", "data.label_column": "1"},
+    )
+    assert [*map(set, found)] == [set(line.split("\t")[1].split(",")) for line in lines]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_dev_split_leaves_every_label_in_training(seed):
     rng, reader = random.Random(seed), task_for("classify", SEVERAL).reader
