@@ -12,6 +12,7 @@ from roberta_jax.tasks.catalogue import make_task
 from roberta_jax.tasks.tag.schemes import spans_of
 from roberta_jax.tasks.tag.scores import score_spans
 from roberta_jax.tasks.tag.tagged_texts import TaggedTexts
+from roberta_jax.text.readers.inputs import read_inputs
 
 WORDS = ["Ann", "Lee", "Bo", "saw", "#Oslo"]
 IOB2 = ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
@@ -128,6 +129,14 @@ def test_a_named_text_is_found_inside_a_task_of_label_studio(read):
         read([row])
     with pytest.raises(InputError, match="line 1: no column 'body'"):
         read([row | {"data": TEXT}], text_columns=("body",))
+
+
+@pytest.mark.parametrize(("name", "between"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_offsets_count_both_characters_of_a_windows_line_end(read, tmp_path, name, between):
+    content = """"text"|"spans"\r\n"a\r\nOslo b"|"[[3, 7, 'X']]"\r\n""".replace("|", between)
+    assert contents(read(content, name)) == [("a\r\nOslo b", [(3, 7, "X")])]
+    (record,) = read_inputs(tmp_path / name, TaggedTexts().input_columns, "utf-8")
+    assert TaggedTexts().parse_input(record).text == "a\r\nOslo b"
 
 
 def test_numbers_need_names(read):

@@ -71,7 +71,7 @@ class TaggedTexts(Reader[Tagged]):
     @property
     def input_columns(self) -> Columns:
         name, *others = self._names("text_columns", TEXT_COLUMNS[:1] + WORD_COLUMNS + TEXT_COLUMNS)
-        return Columns([name], aliases={name: others})
+        return Columns([name], aliases={name: others}, keeps_line_ends=True)
 
     def lacks_text(self, record: Record) -> bool:
         return super().lacks_text(record) or record.values[self.input_columns.required[0]] == []
@@ -89,7 +89,8 @@ class TaggedTexts(Reader[Tagged]):
         columns = self._labelled_columns
         if file_type(source) in TABLE_TYPES and file_type(source) != ".tsv":
             return self._from_table(read_table(source, columns, encoding))
-        first, lines = first_filled(data_lines(source, encoding))  # A pipe can be read once.
+        # A pipe can be read only once.
+        first, lines = first_filled(data_lines(source, encoding, newline=""))
         if JSON_START.match(first):
             return self._from_table(read_json_lines(lines, source, columns))
         if self._is_header(first):
@@ -103,7 +104,7 @@ class TaggedTexts(Reader[Tagged]):
 
     def _is_header(self, line: str) -> bool:
         """Columns of words are often named .tsv too, but only a table names its labels."""
-        cells = [cell.strip('"\n') for cell in line.split("\t")] if "\t" in line else []
+        cells = [cell.strip('"\r\n') for cell in line.split("\t")] if "\t" in line else []
         names = (x for x in self._names("label_column", LABEL_COLUMNS) if not x.isdecimal())
         has_name = any(Columns([name]).are_among(cells) for name in names)
         return has_name and not any(map(TAG.fullmatch, cells))
@@ -126,7 +127,9 @@ class TaggedTexts(Reader[Tagged]):
         others = dict.fromkeys([*words, ID_COLUMN, _VERDICT, _ANNOTATION_ID])
         optional = [text, *(name for name in others if name not in (text, label))]
         aliases = {WORD_COLUMNS[0]: WORD_COLUMNS, label: other_labels, text: other_texts or [_TASK]}
-        return _LabelledColumns([label], optional, True, aliases, sparse=[label])
+        return _LabelledColumns(
+            [label], optional, True, aliases, sparse=[label], keeps_line_ends=True
+        )
 
     def _from_table(self, table: Iterable[Record]) -> list[Tagged]:
         columns, records = self._labelled_columns, list(table)
