@@ -38,7 +38,7 @@ def choose_dev(
                 taken.update(labels)
     if not dev:
         raise InputError(
-            "No class has two different examples, so none can be set aside. Check "
-            "data.label_column, set data.regression=true for numbers, or give --dev."
+            "No class has two different examples, so none can be set aside. Add examples, or give "
+            "--dev. In `classify`, check data.label_column; numbers need data.regression=true."
         )
     return dev

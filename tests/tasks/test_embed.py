@@ -1,6 +1,10 @@
+import contextlib
+import json
 import math
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
@@ -9,6 +13,7 @@ from roberta_jax import InputError
 from roberta_jax.batching.shapes import Capacity
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.dev_set import split_off_dev
 from roberta_jax.runs.finetuning import make_training_set
 from roberta_jax.tasks.embed import scores
 from roberta_jax.tasks.embed.pairs import Pair, Pairs
@@ -85,6 +90,39 @@ def test_scores_in_an_unknown_column_are_pointed_out(tmp_path, caplog):
     read(tmp_path, "a.csv", f"row,query,answer,same\n{rows}")
     warned = [x.message.split(": ")[1][:17] for x in caplog.records if x.levelname == "WARNING"]
     assert warned == ["column 3 may hold", "column 'same' may"]
+
+
+def test_late_scores_and_unread_negatives_are_pointed_out(tmp_path, caplog):
+    rows = "".join(f"a,b,{int(at < 150)},c,d\n" for at in range(200))
+    read(tmp_path, "a.csv", f"query,answer,same,neg_1,negotiator\n{rows}")
+    warned = [x.message.split(": ")[1][:17] for x in caplog.records if x.levelname == "WARNING"]
+    assert warned == ["column 'same' may", "column 'neg_1' is"]
+
+
+@pytest.mark.parametrize(
+    ("names", "is_score"),
+    [
+        (["not_duplicate", "duplicate"], True),
+        (["entailment", "not_entailment"], False),
+        (["entailment", "neutral", "contradiction"], False),
+    ],
+)
+def test_class_numbers_are_scores_only_if_the_higher_is_the_match(tmp_path, names, is_score):
+    features = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+    columns = {"premise": ["a", "b"], "hypothesis": ["c", "d"], "label": [0, 1]}
+    table = pa.table(columns, metadata={"huggingface": json.dumps(features)})
+    pq.write_table(table, path := str(tmp_path / "a.parquet"))
+    with contextlib.nullcontext() if is_score else pytest.raises(InputError, match="no score"):
+        assert [x.score for x in Pairs().read(path, "train", "utf-8")] == [0, 1]
+
+
+def test_no_text_is_on_both_sides_of_the_dev_split():
+    chains = [(f"{at}{x}", f"{at}{y}") for at in range(100) for x, y in ("ab", "ba", "cb")]
+    train, dev = split_off_dev(Pairs(), [*map(Pair, chains)], None, 0)
+    assert len(dev) == 30
+    assert not {x for pair in train for x in pair.texts} & {x for pair in dev for x in pair.texts}
+    one_answer = [Pair((f"question {at}", "answer")) for at in range(100)]
+    assert len(split_off_dev(Pairs(), one_answer, None, 0)[1]) == 10
 
 
 def test_only_pairs_that_belong_together_are_trained_on(tokenizer):

@@ -8,10 +8,12 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from roberta_jax.errors import InputError
+from roberta_jax.tasks.embed.groups import linked_groups
+from roberta_jax.tasks.embed.unread_columns import UnreadColumns, column_name
 from roberta_jax.tasks.reading import Reader
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.literals import unpacked
-from roberta_jax.text.readers.records import Record, Row
+from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import read_table
 from roberta_jax.wording import counted
 
@@ -37,9 +39,7 @@ _NEGATIVE_NAMES = (
     *(f"negative_{number}" for number in range(MAX_NUMBERED_NEGATIVES + 2)),
 )
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-# A column with only such cells may hold scores, whatever its name.
-_LIKE_A_SCORE = re.compile(r"-?[0-5]([.,]\d+)?|true|false|yes|no", re.IGNORECASE)
-_ROWS_LOOKED_AT = 100
+_NO_MATCH = re.compile(r"(no[tn]?|neg(ative)?|false|different|0)($|[\W_])", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -115,7 +115,7 @@ class Pairs(Reader[Pair]):
         columns, negatives, scores = self._pair_columns()
         pairs: list[Pair] = []
         lacking: list[str] = []
-        opening: list[Row] = []
+        unread = UnreadColumns()
         for number, record in enumerate(read_table(source, columns, encoding)):
             if any(map(record.is_empty, columns.required[:2])):
                 lacking.append(record.where)
@@ -124,18 +124,16 @@ class Pairs(Reader[Pair]):
             texts += _negatives(record, negatives)
             own_id = record.values.get(self.id_column, number)
             pairs.append(Pair(tuple(texts), _score(record, scores), own_id, record.where))
-            if record.row and len(opening) < _ROWS_LOOKED_AT:
-                opening.append(record.row)
+            row = record.row
+            assert row
+            unread.note(row)
+            if len(pairs) == 1 and not self.text_columns:
+                found = (column_name(row, row.positions[x]) for x in columns.required[:2])
+                logger.info(f"{source}: a pair is the columns {' and '.join(found)}.")
         if lacking:
             rows = counted(len(lacking), "row that lacks", "rows that lack")
             logger.warning(f"Skipped {rows} one of its two texts, first at {lacking[0]}.")
-        if opening and not self.text_columns:
-            found = (
-                _column_name(opening[0], opening[0].positions[x]) for x in columns.required[:2]
-            )
-            logger.info(f"{source}: a pair is the columns {' and '.join(found)}.")
-        if opening and pairs[0].score is None:
-            _warn_of_unread_scores(opening, source)
+        unread.warn(source, has_scores=any(pair.score is not None for pair in pairs))
         return _with_useful_scores(pairs)
 
     def _pair_columns(self) -> _PairColumns:
@@ -174,27 +172,16 @@ class Pairs(Reader[Pair]):
         }
 
     def split_key(self, example: Pair) -> tuple[Hashable, Hashable]:
-        return same_text(example.texts[0]), example.score if example.score in (0, 1) else None
+        texts = tuple(map(same_text, example.texts[:2]))
+        return texts, example.score if example.score in (0, 1) else None
+
+    def split_keys(self, examples: Sequence[Pair]) -> list[tuple[Hashable, Hashable]]:
+        texts, scores = zip(*map(self.split_key, examples), strict=True)
+        return list(zip(linked_groups(texts), scores, strict=True))
 
 
 def _without(names: Sequence[str], others: Sequence[str]) -> list[str]:
     return [name for name in names if name.casefold() not in map(str.casefold, others)]
-
-
-def _column_name(row: Row, at: int) -> str:
-    return repr(row.names[at]) if row.names else str(at)
-
-
-def _warn_of_unread_scores(rows: Sequence[Row], source: str) -> None:
-    """The first row is passed over, because it may be a header that is not known as one."""
-    first, *others = rows
-    for at in set(range(len(first.cells))).difference(first.positions.values()):
-        cells = [str(row.cells[at]).strip() for row in others if row.names == first.names]
-        if 1 < len(set(cells)) < len(cells) and all(map(_LIKE_A_SCORE.fullmatch, cells)):
-            logger.warning(
-                f"{source}: column {_column_name(first, at)} may hold scores, but every pair is "
-                "taken to belong together. If it does, name it in data.label_column."
-            )
 
 
 def _listed(record: Record, column: str) -> list[str] | None:
@@ -227,6 +214,12 @@ def _score(record: Record, columns: Sequence[str]) -> float | None:
     column = next((x for x in columns if x in record.values), None)
     if column is None or record.is_empty(column):
         return None
+    names = record.class_names.get(column, ())
+    if names and [bool(_NO_MATCH.match(name)) for name in names] != [True, False]:
+        raise record.error(
+            f"{column!r} numbers the classes {', '.join(names[:5])}, which is no score. Keep the "
+            "pairs that belong together, and delete that column."
+        )
     written = str(record.values[column]).strip().casefold()
     try:
         return _TRUTHS[written] if written in _TRUTHS else record.number(column)

@@ -88,8 +88,8 @@ class Embed(Supervised[Pair]):
         if first.score is not None and self.min_score is None:
             raise InputError(
                 f"{first.where}: these pairs have a score or label, and training takes only pairs "
-                "that belong together. Set data.min_score to the lowest score of those, such as 1 "
-                "for labels of 0 and 1."
+                "that belong together. If a higher score means a better match, set data.min_score "
+                "to the lowest of those. Otherwise, as with NLI's labels, pick them yourself."
             )
         if first.score is None and self.min_score is not None:
             raise InputError(
