@@ -18,6 +18,7 @@ _OPTIONAL = (
     "data.header",
     "data.multi_label",
     "data.dev_share",
+    "data.min_score",
     "data.window_overlap",
     "data.max_question_length",
     "augment.alpha",
