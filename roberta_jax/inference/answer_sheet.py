@@ -13,11 +13,13 @@ from roberta_jax.text.sheets import Cells, Sheet, column_types
 from roberta_jax.text.spool import spooled
 
 
-def answer_cells(head: Head, prediction: Prediction) -> dict[str, Any]:
+def answer_cells(head: Head, prediction: Prediction, prefix: str = "") -> dict[str, Any]:
     """An input without text has no answer, and so no cells."""
     if WAS_CUT not in prediction:
         return {}
-    return head.cells(public(prediction)) | {"truncated": prediction[WAS_CUT]}
+    cells = head.cells(public(prediction))
+    answer = {name if name == "score" else prefix + name: x for name, x in cells.items()}
+    return answer | {"truncated": prediction[WAS_CUT]}
 
 
 def input_cells(row: Row) -> dict[str, Any]:

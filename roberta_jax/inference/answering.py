@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 from roberta_jax.batching.encoded import CHUNK_EXAMPLES
+from roberta_jax.errors import InputError
 from roberta_jax.inference.answer_sheet import answer_cells, write_answers
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.model.heads.head import Prediction
@@ -50,6 +51,8 @@ class Answerer:
         """Every record is read first, so that a mistake in the last one costs no time."""
         head, counts = self._predictor.task.head, Counts()
         with spooled(map(self._checked, records), path) as checked:
+            if not checked:
+                raise InputError("There is no input to predict for, so no sheet was written.")
             answered = self._answered(self._predictor.runner, checked, counts, CHUNK_EXAMPLES)
             rows = ((x.row, answer_cells(head, answer)) for x, answer in answered if x.row)
             write_answers(path, rows, has_byte_order_mark)

@@ -50,7 +50,9 @@ class PredictionsFile:
         if file_type(self.path) in JSON_LINES:
             Sheet(self.path, names=()).write([line(*pair)] for pair in pairs)
         else:
-            answers = ((whole_row(x), answer_cells(task.head, found)) for x, found in pairs)
+            # Beside true labels, `labels` could be taken for them when the sheet is scored again.
+            prefix = "predicted_" * task.reader.is_labelled(examples)
+            answers = ((whole_row(x), answer_cells(task.head, y, prefix)) for x, y in pairs)
             write_answers(self.path, answers, self.has_byte_order_mark)
 
 

@@ -83,6 +83,8 @@ def train(run: RunFolder, plan: RunPlan) -> Progress:
                 trainer, optimizer=_resumed_optimizer(trainer.optimizer, run, plan, at)
             )
             at.second_warmup = trainer.optimizer.second_warmup
+            if at.step == trainer.optimizer.flat_end:  # It is being finished early.
+                at.flat_end = at.step
         _warn_of_untrained_positions(plan)
         record = dataclasses.replace(
             plan.record,
@@ -124,7 +126,7 @@ def _resumed_optimizer(
         """A share of a new length could reach into the flat part."""
         if later.flat_end is None or later.warmup >= 1:
             return later
-        first = round(later.warmup * optimizer_at(0).steps)
+        first = round(later.warmup * optimizer_at(1).steps)
         return dataclasses.replace(later, warmup=min(first, later.flat_end))
 
     optimizer, earlier = map(with_first_warmup, (optimizer, optimizer_at(at.step)))

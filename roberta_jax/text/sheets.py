@@ -60,7 +60,7 @@ class Sheet:
         def column(cells: list[Any], kind: Any) -> Any:
             if kind == pyarrow.string():
                 cells = [None if _is_missing(x) else _bytes(_text(x)) for x in cells]
-            return pyarrow.array(cells, kind)
+            return pyarrow.array(cells, kind, from_pandas=True)
 
         schema = pyarrow.schema((x, self.types.get(x, pyarrow.string())) for x in self.names)
         with pyarrow.parquet.ParquetWriter(file, schema) as writer:
@@ -77,7 +77,7 @@ def column_types(chunks: Iterable[Sequence[Cells]]) -> dict[str, Any]:
     for chunk in chunks:
         for name in {name for row in chunk for name in row}:
             try:
-                found = pyarrow.array([row.get(name) for row in chunk]).type
+                found = pyarrow.array([row.get(name) for row in chunk], from_pandas=True).type
                 both = [pyarrow.schema({name: x}) for x in (found, types.get(name, found))]
                 kind = pyarrow.unify_schemas(both, promote_options="permissive").types[0]
             except (pyarrow.ArrowException, OverflowError, UnicodeError):

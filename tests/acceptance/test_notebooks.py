@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import roberta_jax
+from roberta_jax.tasks.classify.labelled_texts import LabelledTexts
+from roberta_jax.text.readers.given_tables import GivenTable
 from tests import support
 from tests.tasks import samples
 
@@ -61,6 +63,22 @@ def test_a_table_gives_what_its_file_gives(run, torch_folder, tmp_path):
     assert roberta_jax.evaluate(model, splits, split="test")["examples"] == 7
 
 
+def test_what_pandas_changes_in_a_file_is_undone(run, tmp_path):
+    import pandas
+
+    content = (
+        ",text,text_pair,label,features,day\nT-1,a,x,1,f,2020-01-02\nT-2,,x,2,f,\nT-3,c,x,,f,\n"
+    )
+    (path := tmp_path / "a.csv").write_text(content)
+    frame, reader = pandas.read_csv(path, index_col=0, parse_dates=["day"]), LabelledTexts()
+    examples = reader.read(GivenTable(frame, "data"), "train", "utf-8")
+    assert [(x.texts[0], x.label) for x in examples] == [("a", "1"), ("", "2")]
+    roberta_jax.predict(run, frame, out=tmp_path / "a.parquet")
+    assert list(pandas.read_parquet(tmp_path / "a.parquet")["index"]) == ["T-1", "T-2", "T-3"]
+    roberta_jax.predict(run, frame.to_dict("records"), out=tmp_path / "b.parquet")
+    assert list(pandas.read_parquet(tmp_path / "b.parquet")["day"].isna()) == [False, True, True]
+
+
 def test_a_data_sets_splits_and_class_names_are_used(torch_folder, tmp_path):
     import datasets
 
@@ -82,6 +100,7 @@ def test_questions_come_in_frames_too(kind, torch_folder, tmp_path):
     roberta_jax.evaluate(run, frame, predictions=tmp_path / "scored.csv")
     roberta_jax.predict(run, frame, out=tmp_path / "predicted.csv")
     scored, predicted = (pandas.read_csv(tmp_path / f"{x}.csv") for x in ("scored", "predicted"))
+    scored.columns = predicted.columns
     pandas.testing.assert_frame_equal(scored, predicted)
     assert list(scored["note"]) == ["mine"] * 30 and scored["score"].between(0, 1).all()
 

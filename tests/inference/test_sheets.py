@@ -152,6 +152,8 @@ def test_a_mistake_leaves_no_file_and_replaces_none(model, tmp_path):
     for out, message in (("a.csv", "line 2"), ("in.jsonl", "exists"), ("a.xlsx", "should end")):
         with pytest.raises(InputError, match=message):
             roberta_jax.predict(model, given, out=tmp_path / out)
+    with pytest.raises(InputError, match="no input"):
+        roberta_jax.predict(model, [], out=tmp_path / "a.csv")
     assert support.contents(tmp_path) == before
 
 
@@ -171,6 +173,12 @@ def test_evaluate_writes_the_rows_that_it_scored(model, tmp_path, kind):
     assert scores["accuracy"] == sum(x["label"] == x["predicted_label"] for x in written) / 8
     with pytest.raises(InputError, match="exists"):
         roberta_jax.evaluate(model, given, predictions=tmp_path / f"out.{kind}")
+
+
+def test_a_scored_sheet_scores_the_same_again(model, tmp_path):
+    rows = [{"text": row["text"], "labels": row["label"]} for row in LABELLED]
+    scores = roberta_jax.evaluate(model, rows, predictions=tmp_path / "a.csv")
+    assert roberta_jax.evaluate(model, tmp_path / "a.csv") == scores and scores["accuracy"] < 1
 
 
 def test_evaluates_json_lines_keep_the_input_apart(model, tmp_path):

@@ -44,7 +44,7 @@ def written(path, content):
 @pytest.mark.parametrize(
     "both",
     [
-        *(f"wet{joiner}cold" for joiner in (",", ", ", ";", " | ", "#")),
+        *(f"wet{joiner}cold" for joiner in (",", ", ", ";", " | ", "#", "\n", "，")),
         "wet;cold;",
         "wet,cold,wet",
         ["wet", "cold"],
@@ -69,6 +69,8 @@ def test_a_plain_case_needs_no_setting(tmp_path, name, both):
         (["a, b", '{"choices": ["a, b", "c"]}'], [("a, b",), ("a, b", "c")]),
         (["1", "2.0", "3", "1,2,3"], [("1",), ("2",), ("3",), ("1", "2", "3")]),
         (["[1.0, 0.0, 0.0]", "[0, 1, 1]", "[0, 0, 0]"], [("0",), ("1", "2"), ()]),
+        (["[1. 0. 0.]", "[0. 1. 1.]"], [("0",), ("1", "2")]),
+        (['["1", "0", "0"]', "0,1,1"], [("0",), ("1", "2")]),
         (["[0]", "[1]", "[0, 1]"], [("0",), ("1",), ("0", "1")]),
     ],
 )
@@ -91,6 +93,18 @@ def test_a_doubtful_case_names_the_setting_and_follows_it(tmp_path, cells, advic
         read(source)
     assert read(source, {"data.multi_label": False}) == cells
     assert read(source, SEVERAL)[0] == tuple(cells[0].split(","))
+
+
+@pytest.mark.parametrize("slip", ["[1, null, 0]", "[0, 2, 0]", "[0, 1]", "[-1, -1, -1]"])
+def test_a_slip_among_vectors_is_refused(tmp_path, slip):
+    with pytest.raises(InputError, match="line 4: .* a 0 or 1 for each of 3 labels"):
+        read(save(tmp_path / "a.csv", ["[0, 1, 1]", "[1, 0, 0]", slip, "[0, 0, 1]"]))
+
+
+def test_a_column_that_the_model_lacks_is_pointed_out(tmp_path, caplog):
+    source = written(tmp_path / "a.csv", "text,wet,cold,dark\nrain,1,0,1\nfrost,0,1,0\n")
+    assert read(source, labels=("cold", "wet")) == WET_COLD_BOTH[:2]
+    assert "the column 'dark' looks like a label" in caplog.text
 
 
 def test_classes_that_share_a_part_stay_whole_with_a_warning(tmp_path, caplog):

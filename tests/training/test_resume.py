@@ -190,6 +190,16 @@ def test_a_flat_schedule_takes_a_new_length_as_if_it_always_had(pretrain, tmp_pa
     assert_same_run(changed, tmp_path / "planned")
 
 
+@pytest.mark.acceptance
+def test_finishing_early_keeps_the_flat_checkpoint(pretrain, tmp_path, before_update):
+    settings = {"optimizer.cooldown": 0.2, "train.eval_every": 0, "train.checkpoint_every": 1}
+    before_update[23] = terminate
+    with pytest.raises(Preempted):
+        pretrain(tmp_path, settings)
+    pretrain(tmp_path, settings | {"train.steps": 30})
+    assert {24, 30} <= set(support.saved_steps(tmp_path))
+
+
 @pytest.mark.parametrize("damage", ["truncated", "uncommitted"])
 def test_a_bad_newest_checkpoint_falls_back(pretrain, unbroken, tmp_path, caplog, damage):
     run = shutil.copytree(unbroken, tmp_path / "run")

@@ -11,7 +11,7 @@ from roberta_jax.text.class_names import same_name
 logger = logging.getLogger(__name__)
 
 # doccano joins with `#`, in which a name such as `C#` may also end.
-_JOINERS = {",": ",", ";": ";", "|": r"\|", "#": "#(?!#|$)"}
+_JOINERS = {",": "[,，]", ";": "[;；]", "|": r"\|", "\n": "\n", "#": "#(?!#|$)"}
 _ENCLOSED = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
 _QUOTED = re.compile(r'"[^"]*,[^"]*"')  # A spreadsheet's TSV file has this around a comma.
 _DECIMAL = re.compile(r"[+-]?\d*,\d+")

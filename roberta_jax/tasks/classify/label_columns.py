@@ -1,5 +1,7 @@
 """Labels that are ticked: a column for each, or a list with 0 or 1 for each."""
 
+import re
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -60,8 +62,19 @@ def _tick(row: Record, column: str) -> bool | None:
     return _TICKS[cell]
 
 
-def are_vectors(lists: Sequence[list[Any]]) -> bool:
-    """Transformers' trainer takes labels as `[0, 1, 1, 0]`. Lists of numbers would not repeat."""
-    if not all(item in (0, 1) for own in lists for item in own):
-        return False
-    return any(len(own) > len(set(own)) for own in lists) or {*map(len, lists)} == {2}
+def as_vector(cell: Any) -> list[bool] | None:
+    """Transformers' trainer takes labels as `[0, 1, 1, 0]`. None for any other cell."""
+    items = re.split("[,;| ] ?", cell) if isinstance(cell, str) else cell
+    spelled = [*map(_spelled, items)] if isinstance(items, list) else []
+    return [x == "1" for x in spelled] if spelled and {*spelled} <= {"0", "1"} else None
+
+
+def vector_size(cells: Sequence[Any]) -> int | None:
+    """If most of the filled cells are vectors, so that a slip is refused and not read as labels."""
+    vectors = [*filter(None, map(as_vector, cells))]
+    if 2 * len(vectors) <= len(cells):
+        return None
+    # A list of labels' numbers would not repeat one.
+    are_pairs = len(vectors) == len(cells) and {*map(len, vectors)} == {2}
+    are_vectors = are_pairs or any(len(own) > len(set(own)) for own in vectors)
+    return statistics.mode(map(len, vectors)) if are_vectors else None

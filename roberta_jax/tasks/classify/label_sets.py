@@ -12,10 +12,11 @@ from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.tasks.classify.joined_labels import are_joined, cut_cells, cut_into_known
 from roberta_jax.tasks.classify.label_columns import (
-    are_vectors,
+    as_vector,
     other_cells,
     ticked_columns,
     ticked_labels,
+    vector_size,
 )
 from roberta_jax.tasks.classify.labelled_texts import Labelled, LabelledTexts
 from roberta_jax.tasks.label_cells import (
@@ -144,7 +145,14 @@ class LabelSets(LabelledTexts):
         others = [*dict.fromkeys(name for row in rows for name in row.values)]
         if known := {*map(same_name, self.known_labels)}:
             names = [name for name in others if same_name(name) in known]
-            return names if len(names) == len(known) else []
+            if len(names) != len(known):
+                return []
+            if unknown := [name for name in ticked_columns(rows) if name not in names]:
+                logger.warning(
+                    f"{rows[0].where}: the column {unknown[0]!r} looks like a label, but the model "
+                    "has none of that name, so it is not scored."
+                )
+            return names
         if len(names := ticked_columns(rows)) < 2 or self.label_column != "label":
             return []
         if names != others:
@@ -168,8 +176,11 @@ class LabelSets(LabelledTexts):
         names = (
             self._names_for(records[0].class_names.get(self.label_column, ())) if records else ()
         )
-        if not names and are_vectors(lists):
-            return self._from_vectors(records, contents, len(lists[0]))
+        filled = [
+            y for x, y in zip(records, contents, strict=True) if not x.is_empty(self.label_column)
+        ]
+        if not names and (size := vector_size(filled)):
+            return self._from_vectors(records, contents, size)
         cells = [self._cell(*pair, names) for pair in zip(records, contents, strict=True)]
         texts = {cell for cell in cells if isinstance(cell, str)}
         if self.known_labels:
@@ -203,13 +214,13 @@ class LabelSets(LabelledTexts):
         self, records: Sequence[Record], contents: Sequence[Any], size: int
     ) -> list[Labelled]:
         found: list[list[str] | None] = []
-        for record, vector in zip(records, contents, strict=True):
+        for record, content in zip(records, contents, strict=True):
             if record.is_empty(self.label_column):
                 found.append(None)
-            elif isinstance(vector, list) and len(vector) == size:
+            elif (vector := as_vector(content)) and len(vector) == size:
                 found.append([str(place) for place, tick in enumerate(vector) if tick])
             else:
-                raise record.error(f"{vector!r:.40} should be a 0 or 1 for each of {size} labels.")
+                raise record.error(f"{content!r:.40} should be a 0 or 1 for each of {size} labels.")
         logger.info(f"Each list has a 0 or 1 for each of the labels 0 to {size - 1}.")
         return self._with_sets(records, found, [*map(str, range(size))])
 

@@ -1,5 +1,6 @@
 """Data frames, `datasets` objects and lists of dictionaries, without importing their libraries."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -30,20 +31,22 @@ class GivenTable(str):
         return self
 
     def records(self, columns: Columns) -> Iterator[Record]:
-        classes = _class_names(getattr(self._table, "features", None) or {})
+        classes = _class_names(getattr(self._table, "features", None))
         for number, (names, cells) in enumerate(self._rows()):
             where = f"{self}, row {number} (from 0)"
             names = [*map(str, names)]
             row = Row(names, [*map(plain, cells)], columns.locate(names, where, keyed=True))
-            yield row._replace(class_names=classes).record(where)
+            record = row._replace(class_names=classes).record(where)
+            if is_frame(self._table):  # What was an empty cell in its file is missing in a frame.
+                values = {name: "" if x is None else x for name, x in record.values.items()}
+                record = dataclasses.replace(record, values=values)
+            yield record
 
     def _rows(self) -> Iterator[tuple[Iterable[Any], Iterable[Any]]]:
         table = self._table
-        if hasattr(table, "itertuples"):  # pandas, which has several kinds of missing value.
-            if all(x is not None and x not in table.columns for x in table.index.names):
-                table = table.reset_index()
-            filled = table.astype(object).where(table.notna(), None)
-            yield from ((table.columns, x) for x in filled.itertuples(index=False, name=None))
+        if hasattr(table, "itertuples"):
+            table = _as_it_was_read(table)
+            yield from ((table.columns, x) for x in table.itertuples(index=False, name=None))
             return
         for number, row in enumerate(_dictionaries(table)):
             if not isinstance(row, Mapping):
@@ -82,6 +85,8 @@ def chosen_split(splits: Mapping[str, Any], names: Sequence[str]) -> Any:
 
 def plain(value: Any) -> Any:
     """With Python's numbers and lists in place of NumPy's, which JSON cannot hold."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
+        return None
     if hasattr(value, "tolist"):
         is_nested = getattr(value, "dtype", None) == "object"
         return plain(value.tolist()) if is_nested else value.tolist()
@@ -92,6 +97,17 @@ def plain(value: Any) -> Any:
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def _as_it_was_read(frame: Any) -> Any:
+    """pandas sets keys apart as an index, and turns whole numbers with a gap into real ones."""
+    names = frame.index.names
+    is_key = any(names) or frame.index.dtype.kind not in "iu"
+    frame = frame.reset_index() if is_key and not set(names) & set(frame.columns) else frame.copy()
+    for at, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind == "f" and column.hasnans and (column.dropna() % 1 == 0).all():
+            frame.isetitem(at, column.convert_dtypes())
+    return frame.astype(object).where(frame.notna(), None)
 
 
 def _dictionaries(table: Any) -> Iterable[Any]:
@@ -106,6 +122,10 @@ def _dictionaries(table: Any) -> Iterable[Any]:
     return table
 
 
-def _class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    kinds = {name: getattr(kind, "feature", kind) for name, kind in features.items()}
+def _class_names(features: Any) -> dict[str, list[str]]:
+    if not isinstance(features, Mapping):  # A data frame may have a column of that name.
+        return {}
+    kinds: dict[str, Any] = {
+        name: getattr(kind, "feature", kind) for name, kind in features.items()
+    }
     return {name: kind.names for name, kind in kinds.items() if hasattr(kind, "names")}

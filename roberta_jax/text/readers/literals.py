@@ -11,7 +11,9 @@ from roberta_jax.errors import InputError
 
 MAX_JSON_DEPTH = 100
 # NumPy prints no commas between items, and Python would join `'a' 'b'` into one.
-_ITEM_AND_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++)(\s++(?=['"]|-?\d))?""")
+_ITEM_AND_GAP = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++\.?+)(\s++(?=['"]|-?\d))?"""
+)
 
 
 def parse_json(text: str, where: str, advice: str = "") -> Any:
