@@ -18,7 +18,10 @@ from roberta_jax.training.step import Trainer
 from tests.tasks import samples
 
 
-@pytest.mark.parametrize("kind", samples.KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=[] if x == "spans" else pytest.mark.acceptance) for x in samples.KINDS],
+)
 def test_packed_and_unpacked_batches_give_the_same_update(kind, torch_folder, tmp_path):
     stored = open_model(torch_folder)
     task, data = samples.task_and_training_set(

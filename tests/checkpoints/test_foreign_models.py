@@ -145,6 +145,7 @@ def test_a_bare_encoder_opens(family_tokenizers, tmp_path, family):
     parity.check_hidden_states(tmp_path, ["The baker."])
 
 
+@pytest.mark.acceptance
 def test_modernbert_reads_a_long_document_whole_by_default(torch_folders, tmp_path, caplog):
     filler = " ".join(support.stories(25).split())
     rows = [{"text": f"{filler} {number} {x}", "label": x} for x in "ab" for number in range(2)]

@@ -174,6 +174,7 @@ def test_bfloat16_with_a_fused_kernel_passes_on_a_mesh():
     assert SmallRun(Devices.arrange(2, 2, jax.devices()), compute, 64).check_bfloat16().passed
 
 
+@pytest.mark.acceptance
 def test_a_failed_check_exits_1_and_the_others_still_run(monkeypatch, tmp_path, capsys):
     fine = Verdict(True, 0, "Not under test.")
     for name in ("check_bfloat16", "check_accumulation"):

@@ -71,6 +71,7 @@ def test_segments_and_the_classifier_work_as_in_pytorch(pair_run, tokenizer, tmp
     assert transformers.AutoConfig.from_pretrained(tmp_path).type_vocab_size == 1
 
 
+@pytest.mark.acceptance
 def test_a_pair_run_can_be_fine_tuned_and_continued_without_pairs(pair_run, prepared, tmp_path):
     run, _ = pair_run
     rows = support.write_json_lines(tmp_path / "rows.jsonl", samples.rows("classes", 40))

@@ -47,6 +47,7 @@ def swept(root, tmp_path_factory):
     return folder
 
 
+@pytest.mark.acceptance
 def test_sigterm_in_a_runs_last_update_stops_the_sweep(root, tmp_path, monkeypatch):
     spec, update = PRETRAINING | {"seeds": [0, 1]}, Trainer.update
 
@@ -113,6 +114,7 @@ def test_a_mistake_shows_before_any_run(swept, root, change, arguments, message)
     assert support.contents(swept) == before
 
 
+@pytest.mark.acceptance
 def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tmp_path, caplog):
     arms = {"wild": {"optimizer.learning_rate": 1e30, "optimizer.warmup": 0}, "calm": {}}
     published = {"calm": {"classify": 0.9}}

@@ -41,6 +41,7 @@ def test_the_tokenizer_the_embeddings_and_the_bias_grow_together(
     assert str(tmp_path) not in (out / "README.md").read_text() + (out / "config.json").read_text()
 
 
+@pytest.mark.acceptance
 def test_a_fine_tuning_run_resumes_with_its_words(torch_folder, words, tmp_path):
     data, run = (
         support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30)),

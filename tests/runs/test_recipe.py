@@ -35,6 +35,7 @@ def rows(tmp_path_factory):
     return support.write_json_lines(path, samples.rows("classes", 20))
 
 
+@pytest.mark.acceptance
 def test_the_defaults_learn_with_dropout_and_score_on_new_rows(torch_folder, tmp_path, caplog):
     everything = {(x["text"], x["label"]): None for x in samples.rows("classes", 700)}
     labelled = [{"text": text, "label": label} for text, label in everything]
@@ -65,6 +66,7 @@ def test_few_rows_get_more_passes_and_large_models_lower_rates():
     assert rate_for(models[2], 100_000) == 2e-5
 
 
+@pytest.mark.acceptance
 def test_a_users_values_win_and_a_longer_run_keeps_its_rate(rows, torch_folder, tmp_path):
     def train(config, run, overrides):
         roberta_jax.finetune(config, rows, torch_folder, run, overrides=SHORT | overrides)

@@ -42,6 +42,7 @@ def test_peak_rates_of_known_devices(kind, teraflops):
     assert (hardware.peak_flops(kind) or 0) == teraflops * 1e12
 
 
+@pytest.mark.acceptance
 def test_a_run_logs_utilisation_and_records_a_profile(prepared, tmp_path, monkeypatch):
     monkeypatch.setitem(hardware.PEAK_TERAFLOPS, "cpu", 1e-6)
     settings = support.SMALL | {"train.steps": 12, "train.profile_steps": "3,4"}

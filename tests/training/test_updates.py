@@ -128,6 +128,7 @@ def test_warm_up_beyond_the_run_is_refused():
         Optimizer(10, 1e-3, 11, 0)
 
 
+@pytest.mark.acceptance
 def test_batches_without_a_masked_token_stay_finite(tokenizer_folder, tmp_path):
     (tmp_path / "words.txt").write_text("\n\n".join(support.WHO * 40))
     overrides = support.SMALL | {"train.steps": 200, "train.batch_size": 1, "data.mask_rate": 0.01}

@@ -93,6 +93,7 @@ def test_classes_agree_with_pytorch(finetuned):
     assert (support.weights(export) == support.weights(run)).all()
 
 
+@pytest.mark.acceptance
 def test_numbers_are_in_the_users_units_in_pytorch_too(finetuned):
     run, export, rows = finetuned("numbers")
     texts = [row["text"] for row in rows]
@@ -130,6 +131,7 @@ def test_answers_and_the_null_span_are_learned_to_the_character(finetuned, tmp_p
         assert (positions > 0).tolist() == [bool(row["answers"]) for row in rows]
 
 
+@pytest.mark.acceptance
 def test_choices_agree_with_pytorch_in_any_order(finetuned):
     run, export, (row, *_) = finetuned("choices")
     statements = [row["question"].replace("_", option) for option in row["options"]]
@@ -175,6 +177,7 @@ def test_101_rows_are_scored_once_in_order_on_any_layout(finetuned, tmp_path, us
     assert results[0] == results[1] == results[2] and losses == pytest.approx([losses[0]] * 3)
 
 
+@pytest.mark.acceptance
 def test_a_csv_with_aeda_a_split_and_a_preemption(torch_folder, tmp_path, monkeypatch):
     rows = samples.rows("classes", 60)
     path = tmp_path / "tickets.csv"
