@@ -146,9 +146,10 @@ def peak_mebibytes(*words):
     return int(re.search(r"VmHWM:\s*(\d+)", done.stdout + done.stderr)[1]) // 1024
 
 
-def test_200000_rows_go_from_csv_to_csv_in_flat_memory(run, tmp_path):
+def test_200000_rows_go_from_csv_to_csv_in_flat_memory(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # Compiling takes memory too.
     peaks = {}
-    for count in (20_000, 200_000):
+    for count in (50_000, 200_000):
         rng, given, out = random.Random(0), tmp_path / "in.csv", tmp_path / f"{count}.csv"
         with open(given, "w", newline="") as file:
             writer = csv.writer(file)
@@ -159,4 +160,4 @@ def test_200000_rows_go_from_csv_to_csv_in_flat_memory(run, tmp_path):
             ids = [int(row["id"]) for row in csv.DictReader(file) if row["label"]]
         assert ids == list(range(count))
     print(f"Peak MiB by rows: {peaks}; the larger file has {given.stat().st_size >> 20} MiB.")
-    assert peaks[200_000] < peaks[20_000] + 50
+    assert peaks[200_000] < peaks[50_000] + 30

@@ -256,9 +256,16 @@ def test_sheets_and_data_in_memory(run, tmp_path):
     frame = pandas.DataFrame(sentences(5, seed=3)).assign(note=range(5))
     roberta_jax.evaluate(run, frame, predictions=tmp_path / "scored.csv")
     scored = pandas.read_csv(tmp_path / "scored.csv")
-    assert [*scored] == ["tokens", "ner_tags", "note", "entities", "tags", "truncated"]
+    assert [*scored] == [
+        "tokens",
+        "ner_tags",
+        "note",
+        "predicted_entities",
+        "predicted_tags",
+        "truncated",
+    ]
     predictions = roberta_jax.load(run).predict(frame["tokens"].tolist())
-    assert [*map(json.loads, scored["tags"])] == [x["tags"] for x in predictions]
+    assert [*map(json.loads, scored["predicted_tags"])] == [x["tags"] for x in predictions]
     (tmp_path / "new.csv").write_text("text\nThe sailor painted a ladder.\n")
     main(["predict", str(run), str(tmp_path / "new.csv"), "--out", str(tmp_path / "out.csv")])
     (cell,) = pandas.read_csv(tmp_path / "out.csv")["entities"]

@@ -74,7 +74,7 @@ def test_dictionaries_are_learned_and_answered_in_a_sheet(torch_folders, tmp_pat
     roberta_jax.evaluate(run, rows, predictions=tmp_path / "out.parquet")
     sheet = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
     for row, cells, answer in zip(rows, sheet, roberta_jax.predict(run, rows), strict=True):
-        assert (cells["label"], cells["labels"]) == (row["label"], answer["labels"])
+        assert (cells["label"], cells["predicted_labels"]) == (row["label"], answer["labels"])
         nearest = min(abs(chance - 0.5) for chance in answer["probabilities"].values())
         assert cells["score"] == pytest.approx(0.5 + nearest, abs=1e-4)
 
