@@ -10,6 +10,8 @@ import roberta_jax
 from roberta_jax.checkpoints.orbax_store import COMMIT_FILE
 from tests.buckets.fake_gcs import url
 
+pytestmark = pytest.mark.acceptance
+
 TINY = {
     "model.layers": 1,
     "model.hidden_size": 32,
@@ -67,7 +69,6 @@ def disk_rows(disk_run):
     return found
 
 
-@pytest.mark.acceptance
 def test_a_run_in_a_bucket_matches_the_disk_and_resumes(bucket, client, text, disk_rows):
     data = bucket.upload(text, "text")
     client(pretrain, data, url("run"))
@@ -110,7 +111,6 @@ def test_a_run_in_a_bucket_evaluates_and_exports(bucket, client, text, disk_run,
     assert all(name.startswith("export/") for name in changed)
 
 
-@pytest.mark.acceptance
 def test_a_prepared_corpus_in_a_bucket_gives_the_same_losses(
     bucket, client, text, disk_run, disk_rows
 ):
@@ -124,7 +124,6 @@ def test_a_prepared_corpus_in_a_bucket_gives_the_same_losses(
     assert bucket.under("corpus") == corpus
 
 
-@pytest.mark.acceptance
 def test_a_run_resumes_after_each_move(bucket, client, text, disk_run, disk_rows, tmp_path):
     unfinished = shutil.copytree(disk_run, tmp_path / "unfinished")
     (unfinished / "checkpoints" / "4" / COMMIT_FILE).unlink()
@@ -137,7 +136,6 @@ def test_a_run_resumes_after_each_move(bucket, client, text, disk_run, disk_rows
     assert rows((back / "metrics.jsonl").read_text()) == disk_rows
 
 
-@pytest.mark.acceptance
 def test_fine_tuning_from_and_into_a_bucket(bucket, client, disk_run, tmp_path):
     table = "text,label\n" + "".join(f"{x},{'cat' in x}\n" for x in sentences(60))
     bucket.put("train.csv", table.encode())
@@ -152,7 +150,6 @@ def test_fine_tuning_from_and_into_a_bucket(bucket, client, disk_run, tmp_path):
     assert client(predict, run, data) == client(predict, bucket.download("tuned", tmp_path), data)
 
 
-@pytest.mark.acceptance
 @pytest.mark.parametrize(
     ("pattern", "status", "cause"),
     [

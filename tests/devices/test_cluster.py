@@ -36,6 +36,7 @@ def assert_same_losses(run, other):
         pytest.param(3, 1, {"train.micro_batch_size": 2}, marks=pytest.mark.acceptance),
     ],
 )
+@pytest.mark.acceptance
 def test_any_number_of_hosts_trains_alike(
     text_file, trained_run, tmp_path, processes, devices, mesh
 ):

@@ -20,6 +20,8 @@ from roberta_jax.text.augment.eda import Lexicon
 from tests import parity, support
 from tests.tasks import samples
 
+pytestmark = pytest.mark.acceptance
+
 PAIRS = support.SMALL | {"data.format": "sentence-pair", "data.max_length": 24}
 
 
@@ -71,7 +73,6 @@ def test_segments_and_the_classifier_work_as_in_pytorch(pair_run, tokenizer, tmp
     assert transformers.AutoConfig.from_pretrained(tmp_path).type_vocab_size == 1
 
 
-@pytest.mark.acceptance
 def test_a_pair_run_can_be_fine_tuned_and_continued_without_pairs(pair_run, prepared, tmp_path):
     run, _ = pair_run
     rows = support.write_json_lines(tmp_path / "rows.jsonl", samples.rows("classes", 40))
@@ -85,7 +86,6 @@ def test_a_pair_run_can_be_fine_tuned_and_continued_without_pairs(pair_run, prep
         assert later.fingerprint == open_model(run).fingerprint
 
 
-@pytest.mark.acceptance
 def test_pairs_give_the_same_update_however_the_batch_is_split(prepared, tmp_path, use_devices):
     settings = support.SMALL | {"data.format": "segment-pair", "train.steps": 4}
     roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path / "whole", overrides=settings)
@@ -97,7 +97,6 @@ def test_pairs_give_the_same_update_however_the_batch_is_split(prepared, tmp_pat
         assert support.logged(tmp_path / "split", name) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.acceptance
 def test_every_format_has_about_as_many_tokens_in_an_update(prepared, tmp_path):
     seen = []
     for name in ("full-sentences", "doc-sentences", "segment-pair", "sentence-pair"):
@@ -122,7 +121,6 @@ def test_static_masks_repeat_a_still_models_losses_after_ten_passes(
     assert (losses[10:] == pytest.approx(losses[:2], abs=1e-5)) == repeats
 
 
-@pytest.mark.acceptance
 def test_runs_with_given_tokenizers_stay_apart_and_can_be_fine_tuned(
     tokenizers, text_file, tmp_path
 ):
@@ -143,7 +141,6 @@ def test_runs_with_given_tokenizers_stay_apart_and_can_be_fine_tuned(
     assert support.logged(tmp_path / "tuned", "loss") == pytest.approx([math.log(3)], abs=0.05)
 
 
-@pytest.mark.acceptance
 def test_eda_changes_the_trained_rows_by_its_share(torch_folder, tmp_path, monkeypatch):
     longer = Lexicon(lambda word: [f"{word} {word} {word}"], set())
     monkeypatch.setattr("roberta_jax.text.augment.augmentation.english_lexicon", lambda: longer)

@@ -7,6 +7,8 @@ from roberta_jax.checkpoints.locate import open_model
 from tests import support
 from tests.tasks import samples
 
+pytestmark = pytest.mark.acceptance
+
 WORDS = ["zeppelin", "Quokka", "naïveté"]
 STILL = {"train.steps": 1, "optimizer.learning_rate": 0, "data.max_length": 64}
 
@@ -41,7 +43,6 @@ def test_the_tokenizer_the_embeddings_and_the_bias_grow_together(
     assert str(tmp_path) not in (out / "README.md").read_text() + (out / "config.json").read_text()
 
 
-@pytest.mark.acceptance
 def test_a_fine_tuning_run_resumes_with_its_words(torch_folder, words, tmp_path):
     data, run = (
         support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30)),
@@ -77,7 +78,6 @@ def test_mistakes_are_named(torch_folder, text_file, tmp_path, content, has_init
         roberta_jax.pretrain("pretrain:tiny", text_file, tmp_path / "run", **given)
 
 
-@pytest.mark.acceptance
 def test_a_sweep_notices_other_words(torch_folder, words, tmp_path):
     support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 30))
     spec = {"config": "classify", "data": "a.jsonl"}

@@ -24,6 +24,8 @@ from roberta_jax.extend import (
 )
 from tests import support
 
+pytestmark = pytest.mark.acceptance
+
 task_class = dataclasses.dataclass(frozen=True, kw_only=True)
 
 
@@ -128,7 +130,6 @@ def test_a_class_with_other_keys_is_another_task(trained, finetune):
         roberta_jax.load(run, task=config())
 
 
-@pytest.mark.acceptance
 def test_an_ensemble_needs_one_value_of_each_key(trained, finetune, tmp_path):
     (run, _), task = trained, config(masking=1.0)
     finetune(task, tmp_path / "run")

@@ -276,6 +276,7 @@ def test_a_second_command_cannot_share_the_workdir(pretrain, unbroken):
         pretrain(unbroken)
 
 
+@pytest.mark.acceptance
 def test_a_sharded_run_resumes_and_opens_on_one_device(
     prepared, trained_run, tmp_path, use_devices, before_update
 ):
