@@ -62,10 +62,8 @@ class Answerer:
         self, runner: PredictionRunner, records: Iterable[Record], counts: Counts, chunk_size: int
     ) -> Iterator[tuple[Record, Prediction]]:
         """Takes the runner, so that an ensemble's members are read before the call returns."""
-        total, lacks_text = (
-            len(records) if isinstance(records, Sized) else None,
-            self._reader.lacks_text,
-        )
+        total = len(records) if isinstance(records, Sized) else None
+        lacks_text = self._reader.lacks_text
         records, same_records = itertools.tee(records)
         examples = (self._parse(record) for record in records if not lacks_text(record))
         predictions = runner(self._predictor.parameters, examples, counts, chunk_size, total)

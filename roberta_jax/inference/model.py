@@ -84,7 +84,8 @@ class Model:
     def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
         """A vector for each text, as (texts, size), pooled as the model's own files say."""
         embedder = self._embedder
-        assert isinstance(head := embedder.task.head, Embedding)
+        head = embedder.task.head
+        assert isinstance(head, Embedding)
         pairs = [
             Pair((Record({"text": text}, f"input {number}").text("text"),))
             for number, text in enumerate(as_list(texts), 1)
