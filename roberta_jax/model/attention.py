@@ -59,7 +59,8 @@ def reference(
     visible = (query_ids[:, None, :, None] == example_ids[:, None, None, :]) & is_near
     scaled = queries * queries.shape[-1] ** -0.5
     queries, keys, values = (x.swapaxes(1, 2) for x in (scaled, keys, values))
-    weights = _softmax(matmul(queries, keys.mT) + jnp.where(visible, 0.0, -jnp.inf))
+    scores = matmul(queries, keys, transpose_right=True)
+    weights = _softmax(scores + jnp.where(visible, 0.0, -jnp.inf))
     weights = dropout(weights, dropout_rate, dropout_key).astype(values.dtype)
     return matmul(weights, values).astype(values.dtype).swapaxes(1, 2)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jaxtyping import Array
 
 from roberta_jax.model.arrays import Hidden, Slots, Tokens, select
 from roberta_jax.model.attention import attend
@@ -23,11 +24,20 @@ if TYPE_CHECKING:
 
 def rotated(x: Heads, positions: Tokens, theta: float) -> Heads:
     """Channel j and channel j + size / 2 are a point that turns with the position."""
-    size = x.shape[-1]
+    length, size = x.shape[1], x.shape[-1]
     powers = (theta ** (np.arange(0, size, 2, dtype=np.float32) / size).astype(float)).astype("f")
-    angles = positions[..., None, None].astype(jnp.float32) * (1 / powers)
+
+    def computed(positions: Array) -> list[Array]:
+        angles = positions[..., None].astype(jnp.float32) * (1 / powers)
+        return [jnp.cos(angles), jnp.sin(angles)]
+
+    def looked_up(positions: Array) -> list[Array]:
+        """A CPU would compute each sine again for every head, one number at a time."""
+        angles = np.arange(length, dtype=np.float32)[:, None] * (1 / powers)
+        return [jnp.take(f(angles), positions, axis=0, mode="clip") for f in (np.cos, np.sin)]
+
+    cos, sin = jax.lax.platform_dependent(positions[..., None], cpu=looked_up, default=computed)
     first, second = jnp.split(x, 2, axis=-1)
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 

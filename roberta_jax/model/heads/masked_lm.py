@@ -16,7 +16,7 @@ from roberta_jax.model.dropout import DropoutKey, split_key
 from roberta_jax.model.heads.head import Head, Prediction
 from roberta_jax.model.heads.sentence import FirstTokenLayers
 from roberta_jax.model.layers import Dense, LayerNorm, gelu
-from roberta_jax.model.products import matmul
+from roberta_jax.model.products import add_to_rows, matmul
 
 
 class VocabularyScores(nnx.Module):
@@ -28,8 +28,8 @@ class VocabularyScores(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch slot hidden"], words: Float[Array, "vocab hidden"]
     ) -> Float[Array, "batch slot vocab"]:
-        logits = matmul(x.reshape(-1, x.shape[-1]), words.T) + self.bias[...]
-        return logits.reshape(*x.shape[:-1], -1)
+        scores = matmul(x.reshape(-1, x.shape[-1]), words, transpose_right=True)
+        return add_to_rows(scores, self.bias[...], x.dtype).reshape(*x.shape[:-1], -1)
 
 
 class VocabularyLayers(VocabularyScores):
