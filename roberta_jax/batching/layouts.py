@@ -6,17 +6,22 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from roberta_jax.batching.encoded import Encoded, Fields
-from roberta_jax.batching.packing import fill_batch, footprint, pack_rows, row_lengths
+from roberta_jax.batching.packing import fill_batch, footprint, row_lengths
+from roberta_jax.batching.rows import pack_rows
 from roberta_jax.batching.shapes import Capacity, Shape
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.errors import InputError
 
 LENGTHS = (16, 24, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384, 448, 512)
+MAX_STRETCH, STRETCH_STEP = 1.25, 16
 MAX_SHAPES = 4
-# Another shape means another compilation, so it has to save this share of the work.
-MIN_SAVING = 0.03
+# Another shape has to save this share of the work, and the time that compiling it takes.
+MIN_SAVING = 0.01
+# That time, in tokens that one device would train on. The accelerator's is an estimate.
+CPU_COMPILING, ACCELERATOR_COMPILING = 15_000, 1_000_000
 # In a row of this length, attention takes about as long as everything else.
 ATTENTION_LENGTH = 1500
 # What a micro-batch costs each device whatever its size, in tokens.
@@ -52,6 +57,7 @@ class Layouts:
         capacity: Capacity,
         pack: bool,
         examples: int | None = None,
+        updates: float = math.inf,
     ) -> "Layouts":
         """`longest` bounds any sequence's length, and `sequences` their number in an example.
 
@@ -67,7 +73,7 @@ class Layouts:
             {
                 shape
                 for sizes in samples
-                for length in row_lengths(LENGTHS, capacity.max_length)
+                for length in _packed_lengths(capacity)
                 if (shape := _tightest(sizes, length, capacity, pack))
             }
         )
@@ -83,14 +89,9 @@ class Layouts:
                 for shape in candidates
             ]
         ).reshape(-1, len(samples))
-        chosen: list[Shape] = []
-        paid = np.full(len(samples), ceiling)
-        while candidates and len(chosen) < MAX_SHAPES:
-            best = int(np.minimum(costs, paid).sum(axis=1).argmin())
-            if np.minimum(costs[best], paid).sum() > (1 - MIN_SAVING) * paid.sum():
-                break
-            chosen.append(candidates[best])
-            paid = np.minimum(costs[best], paid)
+        compiling = capacity.shards * (CPU_COMPILING if capacity.is_cpu else ACCELERATOR_COMPILING)
+        worthwhile = _worth_compiling(costs, ceiling, compiling / updates)
+        chosen = [candidates[index] for index in worthwhile]
         chosen.sort(key=lambda shape: _cost(shape, capacity))
         return cls(pack, (*chosen, *spares))
 
@@ -136,6 +137,34 @@ def unpacked_shape(examples: int, longest: int, sequences: int, capacity: Capaci
     return Shape(accumulation, _round_up(rows, capacity.shards), length)
 
 
+def _packed_lengths(capacity: Capacity) -> list[int]:
+    """Another micro-batch is a coarse step, and rows stretched past `max_length` give the sizes in
+    between. Their lengths would not suit an accelerator's kernels."""
+    lengths = row_lengths(LENGTHS, capacity.max_length)
+    if not capacity.is_cpu or capacity.max_rows:
+        return lengths
+    longest = min(int(MAX_STRETCH * lengths[-1]), LENGTHS[-1])
+    return [*lengths, *range(lengths[-1] + STRETCH_STEP, longest + 1, STRETCH_STEP)]
+
+
+def _worth_compiling(costs: NDArray[np.float64], ceiling: float, compiling: float) -> list[int]:
+    """Indices into `costs`, of (shape, sample). A sample that fits none takes a spare shape, at the
+    cost `ceiling`. `compiling` is a compilation's cost, spread over the run's updates."""
+
+    def mean_cost(paid: NDArray[np.float64]) -> NDArray[np.float64]:
+        return paid.mean(axis=-1) + compiling * (paid == ceiling).any(axis=-1)
+
+    chosen: list[int] = []
+    paid = np.full(costs.shape[1], ceiling)
+    while len(chosen) < min(MAX_SHAPES, len(costs)):
+        with_each = mean_cost(np.minimum(costs, paid))
+        if mean_cost(paid) - with_each.min() < compiling + MIN_SAVING * paid.mean():
+            break
+        chosen.append(int(with_each.argmin()))
+        paid = np.minimum(costs[chosen[-1]], paid)
+    return chosen
+
+
 def _spare_shapes(
     samples: Sequence[Sizes], examples: int, longest: int, sequences: int, capacity: Capacity
 ) -> list[Shape]:
@@ -153,6 +182,10 @@ def _plan(sizes: Sizes, accumulation: int, length: int, pack: bool) -> Plan:
     """Empty if a sequence is longer than a row."""
     if max(map(max, sizes)) > length:
         return []
+    if pack and all(len(example) == 1 for example in sizes):
+        # With nothing to keep together, a row is filled from the whole batch.
+        rows = _packed_whole(sizes, length)
+        return [rows[first::accumulation] for first in range(accumulation)]
     # Dealt out back and forth by size, the micro-batches get equal numbers and similar loads.
     dealt: list[list[tuple[int, int]]] = [[] for _ in range(accumulation)]
     for rank, example in enumerate(sorted(range(len(sizes)), key=lambda x: -sum(sizes[x]))):
@@ -167,6 +200,11 @@ def _plan(sizes: Sizes, accumulation: int, length: int, pack: bool) -> Plan:
         ]
         for own in dealt
     ]
+
+
+@functools.lru_cache(maxsize=1)  # One length is tried with several accumulations in turn.
+def _packed_whole(sizes: Sizes, length: int) -> list[list[tuple[int, int]]]:
+    return [[(x, 0) for x in row] for row in pack_rows([size for (size,) in sizes], length)]
 
 
 def _rows(plan: Plan) -> float:

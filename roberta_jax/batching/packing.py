@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roberta_jax.batching.encoded import Encoded, Fields
+from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded, Fields
+from roberta_jax.batching.rows import Waiting
 from roberta_jax.batching.shapes import Capacity
 from roberta_jax.devices.sharding import Batch
 
@@ -17,7 +18,9 @@ MIN_FOOTPRINT = 8
 # Prediction meets data of unknown lengths, so it has fewer lengths to compile than training.
 # Rows shorter than these pack badly: two sentence pairs seldom fit in one.
 PREDICTION_LENGTHS = (128, 256, 384, 512)
-UNPACKED_LENGTHS = (64, *PREDICTION_LENGTHS)
+# On a CPU, attention costs enough for many short texts to repay compiling this too.
+SHORT_ROW = 64
+UNPACKED_LENGTHS = (SHORT_ROW, *PREDICTION_LENGTHS)
 # Every ladder goes on with these.
 LONG_LENGTHS = (768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
 _BATCH_TYPES = {"b": np.bool_, "i": np.int32, "u": np.uint32, "f": np.float32}
@@ -31,20 +34,6 @@ def row_lengths(ladder: Sequence[int], max_length: int) -> list[int]:
     """The ladder's lengths up to the longest sequence that can occur."""
     top = math.ceil(max_length / MIN_FOOTPRINT) * MIN_FOOTPRINT
     return [*(length for length in (*ladder, *LONG_LENGTHS) if length < top), top]
-
-
-def pack_rows(sizes: Sequence[int], length: int) -> list[list[int]]:
-    """Best fit, longest first. Returns each row's indices into `sizes`."""
-    rows: list[list[int]] = []
-    free: list[tuple[int, int]] = []  # (space, row), sorted.
-    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
-        at = bisect.bisect_left(free, (sizes[index], 0))
-        space, row = free.pop(at) if at < len(free) else (length, len(rows))
-        if row == len(rows):
-            rows.append([])
-        rows[row].append(index)
-        bisect.insort(free, (space - sizes[index], row))
-    return rows
 
 
 def fill_batch(rows: Sequence[Sequence[Encoded]], count: int, length: int, fields: Fields) -> Batch:
@@ -84,23 +73,17 @@ def prediction_batches(
 ) -> Iterator[tuple[list[list[int]], Batch]]:
     """Yield batches, longest sequences first, with each row's indices into `sequences`."""
     lengths = row_lengths(PREDICTION_LENGTHS if pack else UNPACKED_LENGTHS, capacity.max_length)
-    waiting = sorted((footprint(sequence), index) for index, sequence in enumerate(sequences))
-    while waiting:
-        length = lengths[bisect.bisect_left(lengths, waiting[-1][0])]
+    waiting = Waiting([*map(footprint, sequences)])
+    has_short_rows = capacity.is_cpu and len(sequences) >= CHUNK_EXAMPLES
+    while waiting.longest:
+        length = lengths[bisect.bisect_left(lengths, waiting.longest)]
+        if has_short_rows and waiting.longest <= SHORT_ROW // 2:
+            length = min(length, SHORT_ROW)
         per_shard = min(capacity.rows_per_shard(length), math.ceil(max_rows / capacity.shards))
         rows: list[list[int]] = []
-        while waiting and len(rows) < per_shard * capacity.shards:
-            rows.append(_take_row(waiting, length) if pack else [waiting.pop()[1]])
+        while waiting.longest and len(rows) < per_shard * capacity.shards:
+            rows.append(waiting.take_row(length, pack))
         # A handful of inputs should not pay for a full batch.
         count = capacity.shards * (1 if len(rows) <= capacity.shards else per_shard)
         filled = [[sequences[index] for index in row] for row in rows]
         yield rows, fill_batch(filled, count, length, fields)
-
-
-def _take_row(waiting: list[tuple[int, int]], space: int) -> list[int]:
-    row = []
-    while at := bisect.bisect_left(waiting, (space + 1, 0)):
-        size, index = waiting.pop(at - 1)
-        row.append(index)
-        space -= size
-    return row

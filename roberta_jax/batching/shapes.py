@@ -25,6 +25,7 @@ class Capacity:
     max_length: int
     tokens_per_shard: int
     max_rows: int | None = None  # Per shard, if the user set a limit.
+    is_cpu: bool = False
 
     def rows_per_shard(self, length: int) -> int:
         # A power of two divides the usual batch sizes, which then need no filler.

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 # The run's shapes are chosen from its first batches: at most this many, of this many examples.
 SAMPLE_BATCHES, SAMPLE_EXAMPLES = 64, 8192
+# A run this short is planned whole, since a batch that fits no shape costs a compilation.
+SHORT_RUN = 256
 
 
 class Extent(NamedTuple):
@@ -66,7 +69,7 @@ class TrainingSet:
                 truncated += any(sequence.cut for sequence in example)
         return Extent(longest, sequences, truncated)
 
-    def choose_layouts(self, capacity: Capacity, pack: bool) -> Layouts:
+    def choose_layouts(self, capacity: Capacity, pack: bool, updates: float = math.inf) -> Layouts:
         """Also reports what truncation and padding cost."""
         longest, sequences, truncated = self.extent
         log = logger.warning if truncated else logger.info
@@ -74,12 +77,13 @@ class TrainingSet:
         if self.augmentation.is_on:
             longest = capacity.max_length
             self._check_spacing()
-        count = min(SAMPLE_BATCHES, max(2, SAMPLE_EXAMPLES // self.batch_size))
+        wanted = int(updates) if updates <= SHORT_RUN else SAMPLE_BATCHES
+        count = min(wanted, max(2, SAMPLE_EXAMPLES // self.batch_size))
         samples = [sizes_of(self.encoded(step)) for step in range(count)]
         examples = self.batch_size
         if self.encode(self.units[:1])[0][0].stands_alone:
             examples, sequences = examples * sequences, 1
-        layouts = Layouts.choose(samples, longest, sequences, capacity, pack, examples)
+        layouts = Layouts.choose(samples, longest, sequences, capacity, pack, examples, updates)
         real = sum(size for sizes in samples for example in sizes for size in example)
         padding = 1 - real / sum(layouts.fit(sizes)[0].tokens for sizes in samples)
         shapes = counted(len(layouts.shapes), "shape")

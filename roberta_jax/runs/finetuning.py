@@ -10,7 +10,7 @@ from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads import stored_head
 from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
-from roberta_jax.runs.configured import augmentation_for, own_head, task_for
+from roberta_jax.runs.configured import augmentation_for, count_steps, own_head, task_for
 from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
 from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults, with_own_pooling
 from roberta_jax.runs.overrides import refuse_keys
@@ -76,7 +76,8 @@ def run_finetuning(
     settings = with_chosen_recipe(settings, task, architecture, len(training_set))
     settings = with_memory_for(longest, settings)
     runtime = make_runtime(settings, architecture, task.head, training=True)
-    layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack)
+    updates = count_steps(settings, len(training_set), training_set.batch_size)
+    layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack, updates)
     runtime.describe_layout(layouts.shapes)
     scored = task.cut_to(begun_with.get("dev_length", trained_length(start, longest)))
     runner = runtime.prediction_runner(scored, tokenizer, settings.data.pack)

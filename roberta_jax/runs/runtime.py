@@ -116,7 +116,8 @@ def make_runtime(
     # Hosts whose GPUs have unequal memory must still take steps of one shape.
     tokens = min(from_every_host(tokens, "its memory"))
     rows = settings.train.micro_batch_size
-    capacity = Capacity(devices.batch_shards, length, rows * length if rows else tokens, rows)
+    tokens = rows * length if rows else tokens
+    capacity = Capacity(devices.batch_shards, length, tokens, rows, is_cpu=platform == "cpu")
     return Runtime(model, scoring_model, compute, capacity, devices)
 
 
