@@ -17,7 +17,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from roberta_jax.cli import cpu_memory, process
+from roberta_jax.cli import process
+from roberta_jax.devices import cpu_memory
 from roberta_jax.runs.overrides import PRECISIONS
 
 OURS = "roberta_jax"
@@ -50,14 +51,17 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     pretrain.add_argument("--rows", type=int, default=4)
     pretrain.add_argument("--length", type=int, default=512)
     pretrain.add_argument("--steps", type=int, default=3, help="timed, after two that are not")
-    finetune = cases.add_parser("finetune", parents=[common], help="on a GLUE training set")
+    finetune = cases.add_parser("finetune", parents=[common], help="on GLUE or SQuAD v1")
     finetune.add_argument("--steps", type=int, default=12)
     predict = cases.add_parser("predict", parents=[common], help="on a GLUE dev set")
     predict.add_argument("--examples", type=int, help="default: all")
     for case, task in ((finetune, "glue:mrpc"), (predict, "glue:qnli")):
-        case.add_argument("data", help="the task's folder")
+        case.add_argument("data", help="the task's folder or file")
         case.add_argument("--task", default=task)
         case.add_argument("--tokenizer", default="FacebookAI/roberta-base")
+    embed = cases.add_parser("embed", parents=[common], help="beside sentence-transformers")
+    embed.add_argument("data", help="STS-B's folder, whose dev set has the sentences")
+    embed.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     return parser.parse_args(words)
 
 
@@ -98,6 +102,7 @@ def measure(given: argparse.Namespace) -> Figures:
         "tokens_per_second": speed,
         "warm_up_seconds": warmed - started,
         "peak_gib": peak / 2**30,
+        "padding": work.padding,
         "flops": work.flops_per_token and speed * work.flops_per_token,
     }
 
@@ -107,7 +112,7 @@ def run_side(given: argparse.Namespace) -> Figures:
     if given.side.endswith("-tuned"):
         cpu_memory.keep_freed_memory()
     if given.side in (OURS, "machine"):
-        cpu_memory.tune_for_cpu()
+        process.tune_for_cpu()
         process.set_up_jax()
     return describe_machine(given) if given.side == "machine" else measure(given)
 
@@ -152,6 +157,8 @@ def compare(given: argparse.Namespace, scratch: str) -> Figures:
             "peak_gib": round(median(found, "peak_gib"), 2),
             "cold_warm_up_seconds": round(found[0]["warm_up_seconds"]),
         }
+        if found[0]["padding"] is not None:
+            summary[side]["padding"] = round(found[0]["padding"], 3)
     if runs[OURS][0]["flops"]:
         share = median(runs[OURS], "flops") / 1e9 / summary["ceiling_gflops"]
         summary["share_of_ceiling"] = round(share, 2)

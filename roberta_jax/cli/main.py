@@ -12,7 +12,6 @@ from typing import Any, NoReturn, TextIO
 import roberta_jax
 from roberta_jax.cli import launch, process
 from roberta_jax.cli.arguments import TAKES_OVERRIDES, build_parser, split_overrides
-from roberta_jax.cli.cpu_memory import tune_for_cpu
 from roberta_jax.errors import InputError, Preempted, RunError
 
 logger = logging.getLogger(__name__)
@@ -84,7 +83,7 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
     # Libraries and config files print too. `augment` alone writes its own result.
     with contextlib.redirect_stdout(stdout if command == "augment" else sys.stderr):
         if owns_process and command in _COMPUTING:
-            tune_for_cpu()
+            process.tune_for_cpu()
         if command in (*_COMPUTING, "export", "plan"):
             process.set_up_jax(given.get("workdir", ""))
         workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)

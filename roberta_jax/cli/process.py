@@ -1,6 +1,7 @@
 """Process-wide settings. They belong to the command line; the library leaves them alone."""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import signal
@@ -11,9 +12,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from roberta_jax.cli.cpu_memory import tune_for_cpu
 from roberta_jax.devices import signals
 from roberta_jax.devices.cluster_environment import describes_cluster
+from roberta_jax.devices.cpu_memory import keep_freed_memory
 from roberta_jax.progress import StderrHandler
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,20 @@ def set_up_process() -> None:
 def _report_unraisable(failure: Any) -> None:
     if str(failure.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(failure)
+
+
+def tune_for_cpu() -> None:
+    """Call it before JAX starts its devices. An accelerator's host is left as it is."""
+    import jax
+
+    from roberta_jax.devices.accelerators import has_tpu
+
+    chosen = jax.config.values["jax_platforms"]
+    # A GPU needs a plug-in.
+    if chosen == "cpu" or not (chosen or has_tpu() or importlib.util.find_spec("jax_plugins")):
+        keep_freed_memory()
+        # Steps that overlap would each take scratch memory of their own.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def set_up_jax(workdir: str = "") -> None:

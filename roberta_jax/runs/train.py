@@ -12,6 +12,7 @@ from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.warm_start import reused_parameters
 from roberta_jax.devices.cluster import on_leader
+from roberta_jax.devices.cpu_memory import keeping_freed_memory
 from roberta_jax.devices.hardware import is_out_of_memory, peak_flops
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.model.blueprint import Parameters
@@ -95,7 +96,8 @@ def train(run: RunFolder, plan: RunPlan) -> Progress:
         tokenizer, defaults = plan.tokenizer, plan.settings.defaults
         on_leader("recording the run", lambda: run.register(record, tokenizer, at.step, defaults))
         loop = Loop(trainer, plan.task, run, intervals, at, _speedometer(plan), plan.best)
-        return loop.train(state, is_pretrained=plan.start is not None)
+        with keeping_freed_memory(plan.runtime.capacity.is_cpu):
+            return loop.train(state, is_pretrained=plan.start is not None)
 
 
 def _intervals(plan: RunPlan, steps: int) -> Intervals:

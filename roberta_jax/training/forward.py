@@ -1,11 +1,13 @@
 """Run a model over batches without training it."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
 
 from roberta_jax.devices.cluster import waiting_for
+from roberta_jax.devices.cpu_memory import keeping_freed_memory
 from roberta_jax.devices.sharding import Batch, Devices
 from roberta_jax.model.blueprint import Blueprint, Parameters
 
@@ -28,14 +30,17 @@ class Forward:
     ) -> Iterator[tuple[Tag, Any]]:
         """Every host passes whole batches and gets all results, each with its batch's tag."""
         running: list[tuple[Tag, Any]] = []
-        for tag, batch in batches:
-            with waiting_for("an evaluation batch"), jax.set_mesh(self.devices.mesh):
-                running.append((tag, self._jitted(parameters, self.devices.place_rows(batch))))
-            # Results are read one batch late, so that the devices work while the host does.
-            if len(running) == 2:
-                yield _fetch(*running.pop(0))
-        if running:
-            yield _fetch(*running.pop())
+        with contextlib.ExitStack() as stack:
+            for number, (tag, batch) in enumerate(batches):
+                if number == 1:  # A single batch would gain nothing.
+                    stack.enter_context(keeping_freed_memory(self.devices.first.platform == "cpu"))
+                with waiting_for("an evaluation batch"), jax.set_mesh(self.devices.mesh):
+                    running.append((tag, self._jitted(parameters, self.devices.place_rows(batch))))
+                # Results are read one batch late, so that the devices work while the host does.
+                if len(running) == 2:
+                    yield _fetch(*running.pop(0))
+            if running:
+                yield _fetch(*running.pop())
 
 
 def _fetch(tag: Tag, result: Any) -> tuple[Tag, Any]:
