@@ -16,6 +16,9 @@ def _size(layers: int, hidden_size: int, heads: int) -> dict[str, int]:
 
 
 _PAPER = {"steps": 500_000, "batch_size": 8192, "log_every": 100, "eval_every": 5000}
+_MODERN_LAYERS = {"modern_layers": True, "dropout": 0.0, "attention_dropout": 0.0}
+_MODERN_MASKS = {"mask_rate": 0.3, "scoring_mask_rate": 0.15}
+_MODERN_OPTIMIZER = {"learning_rate": 8e-4, "decay_biases": False, "clip_norm": 1.0}
 
 _RECIPES: dict[str, dict] = {
     # Minutes on a laptop. Short rows get a small model past its first plateau soonest.
@@ -65,28 +68,55 @@ _RECIPES: dict[str, dict] = {
     },
 }
 
+# ModernBERT's layers. `modern-tiny` is tuned; the others follow ModernBERT's published recipe.
+_MODERN_RECIPES: dict[str, dict] = {
+    "modern-tiny": {
+        "model": _size(2, 96, 2) | _MODERN_LAYERS | {"feed_forward_size": 128},
+        "tokenizer": {"vocab_size": 4096},
+        "data": {"max_length": 32, **_MODERN_MASKS, "mask_rate": 0.4},
+        "train": {"steps": 1650, "batch_size": 64, "log_every": 50, "eval_every": 275},
+        "optimizer": {"learning_rate": 1.2e-2, "cooldown": 0.5, "muon": True},
+    },
+    "modern-small": {
+        "model": _size(10, 512, 8) | _MODERN_LAYERS | {"feed_forward_size": 768},
+        "tokenizer": {"vocab_size": 32_000},
+        "data": {"max_length": 128, **_MODERN_MASKS},
+        "train": _RECIPES["small"]["train"],
+        "optimizer": _MODERN_OPTIMIZER | {"warmup": 0.05, "cooldown": 0.2},
+    },
+    "modern-base": {
+        "model": _size(22, 768, 12) | _MODERN_LAYERS | {"feed_forward_size": 1152},
+        "tokenizer": {"vocab_size": 50_368},
+        "data": {"max_length": 1024, **_MODERN_MASKS},
+        "train": _PAPER | {"steps": 375_000, "batch_size": 4608},
+        "optimizer": _MODERN_OPTIMIZER | {"warmup": 5000 / 375_000, "cooldown": 0.03},
+    },
+}
+
 # The fused attention kernel for GPUs has no dropout.
 FAST = "-fast"
-VARIANTS = (*_RECIPES, *(f"{name}{FAST}" for name in _RECIPES if name != "tiny"))
+VARIANTS = (*_RECIPES, *(f"{name}{FAST}" for name in _RECIPES if name != "tiny"), *_MODERN_RECIPES)
 
 
 def get_config(variant: str = "base") -> ConfigDict:
     config = common_config("mlm")
     for key in ("layers", "hidden_size", "heads", "feed_forward_size"):
         config.model[key] = placeholder(int)
-    config.optimizer.cooldown = placeholder(float)
+    config.model.modern_layers = False
+    config.optimizer.update(cooldown=placeholder(float), muon=False)
     config.tokenizer.update(kind="byte-bpe", vocab_size=50_265)
     config.data.update(
         format="full-sentences",
         masking="dynamic",
         mask_rate=0.15,
+        scoring_mask_rate=placeholder(float),
         whole_word=False,
         weights=(),
         text_columns=("text",),
         documents="blank-line",
         join_lines=False,
     )
-    config.update(_RECIPES[variant.removesuffix(FAST)])
+    config.update((_RECIPES | _MODERN_RECIPES)[variant.removesuffix(FAST)])
     if variant.endswith(FAST):
         config.model.attention_dropout = 0.0
     return config

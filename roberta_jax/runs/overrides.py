@@ -16,6 +16,7 @@ _OPTIONAL = (
     "train.eval_every",
     "optimizer.cooldown",
     "data.header",
+    "data.scoring_mask_rate",
     "data.multi_label",
     "data.dev_share",
     "data.min_score",
@@ -26,12 +27,13 @@ _OPTIONAL = (
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 # Numbers are at least 0 unless a rule here says more.
+_MASK_RATES = ("data.mask_rate", "data.scoring_mask_rate")
 _POSITIVE = (
     *LENGTH_KEYS,
     *("train.batch_size", "train.micro_batch_size", "train.keep_last", "optimizer.epsilon"),
     *("model.layers", "model.hidden_size", "model.heads", "model.feed_forward_size"),
     *("mesh.fsdp", "mesh.tensor", "data.max_length", "data.dev_share"),
-    *("data.max_question_length", "data.max_answer_length", "data.mask_rate"),
+    *("data.max_question_length", "data.max_answer_length", *_MASK_RATES),
 )
 _BELOW_ONE = (
     "model.dropout",
@@ -43,7 +45,7 @@ _BELOW_ONE = (
 _RULES: tuple[tuple[Collection[str], Callable[[Any], bool], str], ...] = (
     (_POSITIVE, lambda value: value > 0, "above 0"),
     (_BELOW_ONE, lambda value: value < 1, "below 1"),
-    (["data.mask_rate"], lambda value: value <= 1, "at most 1"),
+    (_MASK_RATES, lambda value: value <= 1, "at most 1"),
     (["seed"], lambda value: value < 2**32, "below 2^32"),
     (["train.precision"], PRECISIONS.__contains__, f"one of {', '.join(PRECISIONS)}"),
 )

@@ -8,6 +8,7 @@ from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.families.bert import Bert
+from roberta_jax.model.families.modernbert import ModernBert
 from roberta_jax.model.families.roberta import Roberta
 from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
 from roberta_jax.runs.configured import task_for
@@ -32,7 +33,8 @@ _SIZES = ("layers", "hidden_size", "heads", "feed_forward_size")
 TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size")
 _IDENTITY_KEYS = (
     *("task", "seed", "train.batch_size", "data.max_length", "data.format"),
-    *("data.masking", "data.mask_rate", "data.whole_word"),
+    *("data.masking", "data.mask_rate", "data.scoring_mask_rate", "data.whole_word"),
+    "model.modern_layers",
     *(f"model.{size}" for size in _SIZES),
 )
 
@@ -133,12 +135,17 @@ def new_architecture(
         raise InputError("This config has no model size: it continues a model, so give --init.")
     if sizes["hidden_size"] % sizes["heads"]:
         raise InputError("model.hidden_size must be a multiple of model.heads.")
+    if settings["model.modern_layers"]:
+        if sizes["hidden_size"] // sizes["heads"] % 2:
+            raise InputError("Rotary positions need an even model.hidden_size / model.heads.")
+        return ModernBert.sized(vocab_size, **sizes)
     family = Bert if second_segment else Roberta
     return family(vocab_size, **sizes, second_segment=second_segment)
 
 
 def _with_size_of(architecture: Architecture, settings: Settings) -> Settings:
     sized = settings.derived({f"model.{size}": getattr(architecture, size) for size in _SIZES})
+    sized = sized.derived({"model.modern_layers": False})  # The key is for a new model.
     differing = [key for key in settings.given if sized[key] != settings[key]]
     refuse_keys(differing, "a run with --init, which fixes the model's size")
     return sized

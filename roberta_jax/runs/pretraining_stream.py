@@ -56,7 +56,8 @@ def make_pretraining(
             f"Static masks repeat after {STATIC_MASKS} passes, and this run is shorter, so it "
             "equals one with dynamic masks."
         )
-    scorer = MaskedLMScorer(runtime.scoring_model, runtime.devices, masker, row_format, shape.rows)
+    scoring = task.scoring_masker(tokenizer)
+    scorer = MaskedLMScorer(runtime.scoring_model, runtime.devices, scoring, row_format, shape.rows)
     return Pretraining(prepared, stream, scorer, runtime.devices, batch_size, shape)
 
 

@@ -1,7 +1,7 @@
-"""AdamW. The rate warms up, may stay flat, and falls to zero; each in a straight line."""
+"""AdamW or Muon. The rate warms up, may stay flat, and falls to zero; each in a straight line."""
 
 import dataclasses
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from roberta_jax.model.blueprint import Parameters
 
 # {"mu": ..., "nu": ...}. Optax's own state is not stored, so that its classes may change.
 Moments = dict[str, Parameters]
+# The usual root mean square of Adam's direction. Muon's is scaled to it, to share one rate.
+ADAMS_SIZE = 0.2
 
 
 class SecondWarmup(TypedDict):
@@ -33,6 +35,7 @@ class Optimizer:
     epsilon: float = 1e-6
     clip_norm: float = 0.0  # 0 is off.
     decay_biases: bool = True  # And the norms' scales: fairseq decays them, and BERT does not.
+    muon: bool = False  # For the encoder's matrices, in place of Adam's direction.
     cooldown: float | None = None  # Counted as `warmup` is. None is all that follows the warm-up.
     second_warmup: SecondWarmup | None = None
 
@@ -108,18 +111,29 @@ class Optimizer:
         decays = jax.tree.map_with_path(
             lambda path, _: self.decay_biases or path[-1].key not in ("bias", "scale"), parameters
         )
-        adamw = optax.chain(
-            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
-            optax.adamw(
-                rate,
-                self.beta1,
-                self.beta2,
-                self.epsilon,
-                weight_decay=self.weight_decay,
-                mask=decays,
-            ),
+        if self.clip_norm:
+            gradients, _ = optax.clip_by_global_norm(self.clip_norm).update(gradients, ())
+        adamw = optax.adamw(
+            rate, self.beta1, self.beta2, self.epsilon, weight_decay=self.weight_decay, mask=decays
         )
         state = optax.tree.set(adamw.init(parameters), count=updates_done, **moments)
         updates, state = adamw.update(gradients, state, parameters)
+
+        def by_muon(path: Any, adams: Array, matrix: Array, gradient: Array, mean: Array) -> Array:
+            if (path[0].key, path[-1].key) != ("encoder", "kernel"):
+                return adams
+            direction = _muon_direction(gradient, mean, updates_done, self.beta1)
+            return -rate * (direction + self.weight_decay * matrix)
+
+        if self.muon:
+            updates = jax.tree.map_with_path(by_muon, updates, parameters, gradients, moments["mu"])
         moments = {name: optax.tree.get(state, name) for name in moments}
         return optax.apply_updates(parameters, updates), moments
+
+
+def _muon_direction(gradient: Array, mean: Array, updates_done: Array, beta: float) -> Array:
+    """Muon's momentum is Adam's first moment, so a checkpoint is the same for both."""
+    last_two = optax.contrib.MuonDimensionNumbers(gradient.ndim - 2, gradient.ndim - 1)
+    muon = optax.contrib.scale_by_muon(beta=beta, weight_dimension_numbers=last_two)
+    state = muon.init(gradient)._replace(count=updates_done, mu=mean)
+    return muon.update(gradient, state)[0] * ADAMS_SIZE * max(gradient.shape[-2:]) ** 0.5

@@ -1,7 +1,7 @@
 """ModernBERT, and the models that share its layers."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from flax import nnx
@@ -80,6 +80,22 @@ class ModernBert(Architecture):
     has_pooler = has_token_transform = reads_long_texts = True
     # As it was pretrained.
     default_settings = {"model.dropout": 0.0, "model.attention_dropout": 0.0}
+
+    @classmethod
+    def sized(cls, vocab_size: int, layers: int, **sizes: Any) -> Self:
+        """A new model, which is like the published ones in all but its size."""
+        return cls(
+            vocab_size,
+            layers,
+            **sizes,
+            positions=8192,
+            norm_epsilon=1e-5,
+            global_layers=tuple(range(0, layers, 3)),
+            window=64,
+            global_theta=160_000.0,
+            local_theta=10_000.0,
+            pooling="mean",
+        )
 
     @property
     def max_length(self) -> int:

@@ -28,6 +28,7 @@ class MaskedLanguageModelling(MaskedLMObjective, Task):
     masking: str
     mask_rate: float
     whole_word: bool
+    scoring_mask_rate: float | None = None
 
     metric = "perplexity"
 
@@ -46,6 +47,10 @@ class MaskedLanguageModelling(MaskedLMObjective, Task):
 
     def masker(self, tokenizer: Tokenizer) -> Masker:
         return Masker(tokenizer, self.mask_rate, self.whole_word)
+
+    def scoring_masker(self, tokenizer: Tokenizer) -> Masker:
+        """Losses compare only at one rate."""
+        return Masker(tokenizer, self.scoring_mask_rate or self.mask_rate, self.whole_word)
 
     def largest_shape(self, batch_size: int, capacity: Capacity) -> Shape:
         return capacity.shape_for(batch_size, self.max_length)
