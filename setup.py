@@ -50,6 +50,7 @@ setup(
         "tpu": ["jax[tpu]"],
         # What only `make acceptance` compares with, or takes data from.
         "acceptance": [
+            "accelerate",
             "datasets",
             "ipykernel",
             "nbclient",

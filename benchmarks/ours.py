@@ -10,7 +10,14 @@ import jax
 import numpy as np
 
 import roberta_jax
-from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
+from benchmarks.work import (
+    VOCAB_SIZE,
+    Work,
+    base_config,
+    pretraining_config,
+    random_rows,
+    sentences,
+)
 from roberta_jax.checkpoints.locate import open_tokenizer
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.model.heads.masked_lm import MaskedLM
@@ -46,7 +53,7 @@ def peak_device_bytes() -> int | None:
 
 def pretrain(given: argparse.Namespace) -> Work:
     config = pretraining_config(given)
-    architecture = new_architecture(config, VOCAB_SIZE)
+    architecture = new_architecture(config, config["tokenizer.vocab_size"])
     runtime = make_runtime(config, architecture, MaskedLM(), True, jax.devices()[:1])
     shape = runtime.capacity.shape_for(given.rows, given.length)
     filler = ((0, shape.accumulation * shape.rows - given.rows), (0, 0))
@@ -74,6 +81,7 @@ def finetune(given: argparse.Namespace) -> Work:
     runtime = make_runtime(config, architecture, task.head, True, jax.devices()[:1])
     training_set = make_training_set(config, task, tokenizer, examples)
     config = with_chosen_recipe(config, task, architecture, len(training_set))
+    # As for a data set that is large enough to repay every compilation.
     layouts = training_set.choose_layouts(runtime.capacity, config.data.pack)
     runner = runtime.prediction_runner(task, tokenizer, config.data.pack)
     finetuning = Finetuning(task, training_set, layouts, [], runner, runtime.devices)
@@ -81,14 +89,17 @@ def finetune(given: argparse.Namespace) -> Work:
     steps = range(100, 100 + given.steps)
     ids = [[example[0].ids for example in training_set.encoded(step)] for step in steps]
     pathlib.Path(given.scratch, "batches.json").write_text(json.dumps(ids))
-    shapes = {batch["input_ids"].shape: batch for batch in finetuning.batches(steps)}
+    batches = list(finetuning.batches(steps))
+    shapes = {batch["input_ids"].shape: batch for batch in batches}
+    tokens = sum(len(sequence) for batch in ids for sequence in batch)
     update = Updates(make_trainer(config, runtime, task, SCHEDULE_STEPS))
     return Work(
         lambda: update(shapes.values()),
         lambda: update(finetuning.batches(steps)),
-        sum(len(sequence) for batch in ids for sequence in batch),
+        tokens,
         peak_device_bytes,
         finetuning.flops_per_token(architecture),
+        padding=1 - tokens / sum(batch["input_ids"].size for batch in batches),
     )
 
 
@@ -111,6 +122,13 @@ def predict(given: argparse.Namespace) -> Work:
         sum(lengths),
         peak_device_bytes,
     )
+
+
+def embed(given: argparse.Namespace) -> Work:
+    model = roberta_jax.load(given.model, overrides={"train.precision": given.precision})
+    texts = sentences(given)
+    tokens = sum(len(model.tokenize(text)) for text in texts)
+    return Work(lambda: model.embed(texts), lambda: model.embed(texts), tokens, peak_device_bytes)
 
 
 def product_ceiling(dtype: str) -> float:

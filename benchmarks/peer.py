@@ -1,6 +1,7 @@
 """The same work in Transformers on PyTorch: autocast, SDPA, fused AdamW, compiled if asked."""
 
 import argparse
+import itertools
 import json
 import os
 import pathlib
@@ -12,12 +13,21 @@ import torch
 import torch._inductor.config
 import transformers
 
-from benchmarks.work import VOCAB_SIZE, Work, base_config, pretraining_config, random_rows
+from benchmarks.work import (
+    VOCAB_SIZE,
+    Work,
+    base_config,
+    pretraining_config,
+    random_rows,
+    sentences,
+)
 from roberta_jax.runs.settings import Settings
 
 # The same kind as our side has; PyTorch fails if it lacks that.
 DEVICE = os.environ.get("PEER_DEVICE", "cpu")
 PREDICTION_BATCH = 32 if DEVICE == "cpu" else 256
+# A batch of 48 windows is sorted by length and divided, so that each part has little padding.
+SQUAD_MICRO_BATCHES = 6 if DEVICE == "cpu" else 1
 PAD = 1
 Inputs = dict[str, torch.Tensor]
 
@@ -35,6 +45,18 @@ def roberta_config(ours: Settings, **settings: Any) -> transformers.RobertaConfi
         type_vocab_size=1,
         attn_implementation="sdpa",
         **settings,
+    )
+
+
+def modernbert_config(ours: Settings) -> transformers.ModernBertConfig:
+    return transformers.ModernBertConfig(
+        vocab_size=ours["tokenizer.vocab_size"],
+        num_hidden_layers=ours["model.layers"],
+        hidden_size=ours["model.hidden_size"],
+        num_attention_heads=ours["model.heads"],
+        intermediate_size=ours["model.feed_forward_size"],
+        sparse_prediction=True,  # Scores only the masked tokens, as our side does.
+        attn_implementation="sdpa",
     )
 
 
@@ -65,16 +87,17 @@ def in_form(model: Any, side: str, dynamic: bool) -> Any:
 
 def updates(
     model: Any, given: argparse.Namespace, dynamic: bool
-) -> Callable[[Iterable[Inputs]], float]:
+) -> Callable[[Iterable[list[Inputs]]], float]:
     model = model.to(DEVICE).train()
     adamw = torch.optim.AdamW(model.parameters(), 1e-6, (0.9, 0.98), 1e-6, 0.01, fused=True)
     forward = in_form(model, given.side, dynamic)
 
-    def update(batches: Iterable[Inputs]) -> float:
-        for batch in batches:
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=given.precision == "bfloat16"):
-                loss = forward(**on_device(batch)).loss
-            loss.backward()
+    def update(batches: Iterable[list[Inputs]]) -> float:
+        for micro_batches in batches:
+            for batch in micro_batches:
+                with torch.autocast(DEVICE, torch.bfloat16, enabled=given.precision == "bfloat16"):
+                    loss = forward(**on_device(batch)).loss
+                loss.backward()
             adamw.step()
             adamw.zero_grad()
         return loss.item()
@@ -88,11 +111,14 @@ def pretrain(given: argparse.Namespace) -> Work:
     labels = np.full(rows["input_ids"].shape, -100)
     np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
     batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
-    model = transformers.RobertaForMaskedLM(roberta_config(config))
+    if config["model.modern_layers"]:
+        model = transformers.ModernBertForMaskedLM(modernbert_config(config))
+    else:
+        model = transformers.RobertaForMaskedLM(roberta_config(config))
     update = updates(model, given, dynamic=False)
     return Work(
-        lambda: update([batch] * 2),
-        lambda: update([batch] * given.steps),
+        lambda: update([[batch]] * 2),
+        lambda: update([[batch]] * given.steps),
         given.steps * labels.size,
         peak_device_bytes,
     )
@@ -105,14 +131,27 @@ def padded(sequences: list[list[int]]) -> Inputs:
 
 def finetune(given: argparse.Namespace) -> Work:
     ids = json.loads(pathlib.Path(given.scratch, "batches.json").read_text())
-    batches = [padded(batch) | {"labels": torch.arange(len(batch)) % 2} for batch in ids]
-    by_length = sorted(batches, key=lambda batch: batch["input_ids"].shape[1])
-    update = updates(base_classifier(given), given, dynamic=True)
+    if given.task.startswith("squad"):
+        model = transformers.RobertaForQuestionAnswering(roberta_config(base_config(given)))
+        targets, parts = ("start_positions", "end_positions"), SQUAD_MICRO_BATCHES
+    else:
+        model, targets, parts = base_classifier(given), ("labels",), 1
+
+    def micro_batches(batch: list[list[int]]) -> list[Inputs]:
+        batch, size = sorted(batch, key=len), len(batch) // parts
+        labels = dict.fromkeys(targets, torch.arange(size) % 2)
+        return [padded(batch[at : at + size]) | labels for at in range(0, len(batch), size)]
+
+    batches = [*map(micro_batches, ids)]
+    by_length = sorted(itertools.chain(*batches), key=lambda batch: batch["input_ids"].shape[1])
+    update = updates(model, given, dynamic=True)
+    tokens = sum(len(sequence) for batch in ids for sequence in batch)
     return Work(
-        lambda: update([by_length[-1], by_length[0], by_length[len(ids) // 2]]),
+        lambda: update([[by_length[at]] for at in (-1, 0, len(by_length) // 2)]),
         lambda: update(batches),
-        sum(len(sequence) for batch in ids for sequence in batch),
+        tokens,
         peak_device_bytes,
+        padding=1 - tokens / sum(batch["input_ids"].numel() for batch in by_length),
     )
 
 
@@ -141,6 +180,22 @@ def predict(given: argparse.Namespace) -> Work:
         sum(map(len, encode())),
         peak_device_bytes,
     )
+
+
+def embed(given: argparse.Namespace) -> Work:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(given.model, device=DEVICE).to(getattr(torch, given.precision))
+    torch._inductor.config.freezing = True
+    if given.side.startswith("compiled"):
+        model[0].auto_model.forward = torch.compile(model[0].auto_model.forward, dynamic=True)
+    texts = sentences(given)
+
+    def encode() -> Any:
+        return model.encode(texts, batch_size=4 * PREDICTION_BATCH)
+
+    tokens = sum(map(len, model.tokenizer(texts).input_ids))
+    return Work(encode, encode, tokens, peak_device_bytes)
 
 
 def save_classifier(given: argparse.Namespace) -> None:

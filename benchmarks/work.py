@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.finetuning import supervised_task
 from roberta_jax.runs.settings import Settings
 
 VOCAB_SIZE = 50_265
@@ -22,6 +23,7 @@ class Work:
     tokens: int  # In one `run`, without padding.
     peak_device_bytes: Callable[[], int | None]
     flops_per_token: float | None = None
+    padding: float | None = None
 
 
 def pretraining_config(given: argparse.Namespace) -> Settings:
@@ -39,10 +41,15 @@ def _common_settings(given: argparse.Namespace) -> dict[str, Any]:
     return {"train.precision": given.precision, **layers}
 
 
+def sentences(given: argparse.Namespace) -> list[str]:
+    pairs = supervised_task(resolve_settings("glue:stsb")).reader.read(given.data, "dev", "utf-8")
+    return [text for pair in pairs for text in pair.texts]
+
+
 def random_rows(config: Settings) -> dict[str, np.ndarray]:
     rng, shape = np.random.default_rng(0), (config.train.batch_size, config.data.max_length)
     slots = int(config["data.mask_rate"] * (shape[1] - 2)) + 1
-    ids = rng.integers(4, VOCAB_SIZE, shape, np.int32)
+    ids = rng.integers(4, config["tokenizer.vocab_size"], shape, np.int32)
     positions = rng.random(shape).argsort()[:, :slots].astype(np.int32)
     return {
         "input_ids": ids,
