@@ -76,6 +76,10 @@ def peak_device_bytes() -> int | None:
 
 
 def in_form(model: Any, side: str, dynamic: bool) -> Any:
+    if side.endswith("by-layer") and isinstance(model, transformers.ModernBertForMaskedLM):
+        for layer in model.model.layers:
+            layer.compile(dynamic=dynamic)
+        return model
     if side.endswith("by-layer"):
         encoder = model.roberta.encoder
         for layer in encoder.layer:

@@ -24,7 +24,7 @@ from roberta_jax.runs.overrides import PRECISIONS
 OURS = "roberta_jax"
 # The command line tunes its allocator, so the peer runs with and without that.
 PEERS = ("eager", "eager-tuned", "compiled", "compiled-tuned")
-# Compiles one layer for all twelve, which takes a fraction of the time.
+# Compiles one layer for all, which takes a fraction of the time. It is tuned too.
 QUICK_PEER = "compiled-by-layer"
 Figures = dict[str, Any]
 
@@ -109,7 +109,7 @@ def measure(given: argparse.Namespace) -> Figures:
 
 def run_side(given: argparse.Namespace) -> Figures:
     process.set_up_process()
-    if given.side.endswith("-tuned"):
+    if given.side.endswith("-tuned") or given.side == QUICK_PEER:
         cpu_memory.keep_freed_memory()
     if given.side in (OURS, "machine"):
         process.tune_for_cpu()
