@@ -21,7 +21,7 @@ MAX_SHAPES = 4
 # Another shape has to save this share of the work, and the time that compiling it takes.
 MIN_SAVING = 0.01
 # That time, in tokens that one device would train on. The accelerator's is an estimate.
-CPU_COMPILING, ACCELERATOR_COMPILING = 15_000, 1_000_000
+CPU_COMPILING, ACCELERATOR_COMPILING = 15_000, 5_000_000
 # In a row of this length, attention takes about as long as everything else.
 ATTENTION_LENGTH = 1500
 # What a micro-batch costs each device whatever its size, in tokens.

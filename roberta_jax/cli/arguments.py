@@ -60,7 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     prepare.add_argument("--show", type=int, metavar="N", help="print N decoded, masked rows")
 
     pretrain = command("pretrain", "Train a masked language model; the same command resumes.")
-    _add_config(pretrain, "pretrain:tiny, :small, :base, :large or :continue")
+    _add_config(pretrain, "pretrain:tiny, :modern-tiny, :base or :continue")
     pretrain.add_argument(
         "--data", required=True, nargs="+", action="extend", help=f"prepared corpora, or {_TEXT}"
     )

@@ -1,4 +1,4 @@
-"""Process-wide settings. They belong to the command line; the library leaves them alone."""
+"""Process-wide settings. They belong to the command line; the library does not make them."""
 
 import contextlib
 import importlib.util

@@ -27,8 +27,10 @@ def keep_freed_memory() -> None:
 
 @contextlib.contextmanager
 def keeping_freed_memory(is_cpu: bool) -> Iterator[None]:
-    """For another program's process, which afterwards gets the memory back."""
-    if not (is_cpu and _has_glibc() and _is_keeping.acquire(blocking=False)):
+    """For another program's process, which afterwards gets the memory back. An allocator that its
+    environment tunes is left alone."""
+    is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if is_tuned or not (is_cpu and _has_glibc() and _is_keeping.acquire(blocking=False)):
         yield
         return
     try:
@@ -56,7 +58,7 @@ def _ask_for_huge_pages() -> None:
     # Only addresses are reserved here: a page takes memory once it is used.
     size = ctypes.c_size_t(mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES") // 2)
     libc = ctypes.CDLL(None)
-    libc.valloc.restype = ctypes.c_void_p
-    if heap := ctypes.c_void_p(libc.valloc(size)):
-        libc.madvise(heap, size, mmap.MADV_HUGEPAGE)
-        libc.free(heap)
+    libc.malloc.restype = ctypes.c_void_p
+    if heap := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(heap - heap % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(heap))

@@ -196,7 +196,10 @@ class _SweepRun:
             corpora.check_apart_from_run(sources, self.folder)
         new = self._note["plan"]
         old = with_later_keys(self.stored_plan() or new)
-        if keys := [key for key in new if old.get(key, new[key]) != new[key]]:
+        # A run that began before a key existed went by that key's default.
+        changed = [x for x in self.settings.given if self.settings[x] != self.settings.defaults[x]]
+        is_same = {key: old[key] == new[key] if key in old else key not in changed for key in new}
+        if keys := [key for key in new if not is_same[key]]:
             raise InputError(
                 f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
             )

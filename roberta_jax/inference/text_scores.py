@@ -53,7 +53,8 @@ def score_text(
     raw = [source for source in sources if isinstance(source, RawText)]
     split = split or ("all" if raw == sources and not is_training_text else "validation")
     rows = task.largest_shape(predictor.settings.train.batch_size, runtime.capacity).rows
-    is_asked = "data.mask_rate" in predictor.settings.given
+    given = predictor.settings.given
+    is_asked = "data.mask_rate" in given and "data.scoring_mask_rate" not in given
     masker = (task.masker if is_asked else task.scoring_masker)(model.tokenizer)
     parameters = predictor.parameters
     score = MaskedLMScorer(runtime.model, runtime.devices, masker, task.row_format, rows)

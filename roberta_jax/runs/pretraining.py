@@ -30,11 +30,11 @@ from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.text.tokenizers.formats import read_tokenizer
 
 _SIZES = ("layers", "hidden_size", "heads", "feed_forward_size")
+_MODERN = "model.modern_layers"
 TOKENIZER_KEYS = ("tokenizer.kind", "tokenizer.vocab_size")
 _IDENTITY_KEYS = (
     *("task", "seed", "train.batch_size", "data.max_length", "data.format"),
     *("data.masking", "data.mask_rate", "data.scoring_mask_rate", "data.whole_word"),
-    "model.modern_layers",
     *(f"model.{size}" for size in _SIZES),
 )
 
@@ -61,12 +61,11 @@ def run_pretraining(
         idle = [key for key in settings.given if key in TOKENIZER_KEYS]
         refuse_keys(idle, "a run that is given its tokenizer")
     if start:
-        settings = with_model_defaults(
-            _with_size_of(start.architecture, settings), start.architecture
-        )
+        settings = _with_size_of(start.architecture, settings)
+    architecture = start.architecture if start else new_architecture(settings, 1)
+    settings = with_model_defaults(settings, architecture)
     settings = with_memory_for(task.max_length, settings)
     corpora.check_apart_from_run(sources, run.path)
-    architecture = start.architecture if start else new_architecture(settings, 1)
     check_fit(settings, architecture)
 
     def read_data() -> list[str]:
@@ -78,6 +77,7 @@ def run_pretraining(
     own_tokenizer = {key: settings[key] for key in TOKENIZER_KEYS}
     identity = {key: settings[key] for key in _IDENTITY_KEYS} | {
         **init_identity,
+        **({} if start else {_MODERN: settings[_MODERN]}),
         **words,
         **({"tokenizer": given.fingerprint} if given else own_tokenizer),
         "data": on_leader("reading the data", read_data),
@@ -93,8 +93,9 @@ def run_pretraining(
         runtime = make_runtime(settings, architecture, task.head, training=True)
         pretraining = make_pretraining(settings, task, runtime, tokenizer, indexed, weights)
         not_in_effect = dict.fromkeys(TOKENIZER_KEYS) if given else {}
+        config = {key: x for key, x in settings.values.items() if not (start and key == _MODERN)}
         record = RunRecord(
-            config={**settings.values, **not_in_effect},
+            config=config | not_in_effect,
             architecture=architecture,
             head=task.head.stored(),
             identity=identity | not_in_effect | {"tokenizer": tokenizer.fingerprint},
@@ -135,7 +136,7 @@ def new_architecture(
         raise InputError("This config has no model size: it continues a model, so give --init.")
     if sizes["hidden_size"] % sizes["heads"]:
         raise InputError("model.hidden_size must be a multiple of model.heads.")
-    if settings["model.modern_layers"]:
+    if settings[_MODERN]:
         if sizes["hidden_size"] // sizes["heads"] % 2:
             raise InputError("Rotary positions need an even model.hidden_size / model.heads.")
         return ModernBert.sized(vocab_size, **sizes)
@@ -145,7 +146,7 @@ def new_architecture(
 
 def _with_size_of(architecture: Architecture, settings: Settings) -> Settings:
     sized = settings.derived({f"model.{size}": getattr(architecture, size) for size in _SIZES})
-    sized = sized.derived({"model.modern_layers": False})  # The key is for a new model.
+    sized = sized.derived({_MODERN: isinstance(architecture, ModernBert)})
     differing = [key for key in settings.given if sized[key] != settings[key]]
     refuse_keys(differing, "a run with --init, which fixes the model's size")
     return sized

@@ -142,12 +142,18 @@ class Trainer:
         loss, gradients = self.gradients(state.parameters, batch, _key(seed, updates_done + 1))
         metrics = {
             "loss": loss,
-            "grad_norm": _norm(gradients),
+            "grad_norm": self._norm(gradients),
             "learning_rate": rate,
             "tokens": jnp.sum(batch["example_ids"] > 0),
             "signal": signals.max(),
         }
         return State(*self.optimizer.apply(*state, gradients, updates_done, rate)), metrics
+
+    def _norm(self, gradients: Parameters) -> Float[Array, ""]:
+        if self.devices.first.platform != "cpu":
+            return optax.tree.norm(gradients)
+        # Of the halves, or XLA would write out whole arrays of squares to share them with Adam.
+        return 2 * optax.tree.norm(optax.tree.scale(0.5, gradients))
 
     def _scalars(self, updates_done: int) -> UpdateScalars:
         rate = self.optimizer.rate(updates_done)
@@ -180,11 +186,6 @@ def _weighted(losses: Terms, weights: Terms) -> Float[Array, ""]:
         )
     shares = [losses[term] / jnp.where(total > 0, total, 1) for term, total in weights.items()]
     return jnp.stack(shares).sum()
-
-
-def _norm(gradients: Parameters) -> Float[Array, ""]:
-    """Of the halves: XLA would write out whole arrays of squares, to share them with Adam."""
-    return 2 * optax.tree.norm(optax.tree.scale(0.5, gradients))
 
 
 def _key(seed: Any, step: Any) -> PRNGKeyArray:
