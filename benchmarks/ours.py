@@ -89,17 +89,19 @@ def finetune(given: argparse.Namespace) -> Work:
     steps = range(100, 100 + given.steps)
     ids = [[example[0].ids for example in training_set.encoded(step)] for step in steps]
     pathlib.Path(given.scratch, "batches.json").write_text(json.dumps(ids))
-    batches = list(finetuning.batches(steps))
-    shapes = {batch["input_ids"].shape: batch for batch in batches}
-    tokens = sum(len(sequence) for batch in ids for sequence in batch)
+    shapes = {batch["input_ids"].shape: batch for batch in finetuning.batches(steps)}
+    # The few timed batches would give a rough figure.
+    is_padding = [
+        batch["example_ids"].ravel() == 0 for batch in finetuning.batches(range(100, 200))
+    ]
     update = Updates(make_trainer(config, runtime, task, SCHEDULE_STEPS))
     return Work(
         lambda: update(shapes.values()),
         lambda: update(finetuning.batches(steps)),
-        tokens,
+        sum(len(sequence) for batch in ids for sequence in batch),
         peak_device_bytes,
         finetuning.flops_per_token(architecture),
-        padding=1 - tokens / sum(batch["input_ids"].size for batch in batches),
+        padding=float(np.concatenate(is_padding).mean()),
     )
 
 

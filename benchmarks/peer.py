@@ -26,8 +26,8 @@ from roberta_jax.runs.settings import Settings
 # The same kind as our side has; PyTorch fails if it lacks that.
 DEVICE = os.environ.get("PEER_DEVICE", "cpu")
 PREDICTION_BATCH = 32 if DEVICE == "cpu" else 256
-# A batch of 48 windows is sorted by length and divided, so that each part has little padding.
-SQUAD_MICRO_BATCHES = 6 if DEVICE == "cpu" else 1
+# A batch is sorted by length and divided, where less padding repays that.
+SQUAD_MICRO_BATCHES, GLUE_MICRO_BATCHES = (6, 2) if DEVICE == "cpu" else (1, 1)
 PAD = 1
 Inputs = dict[str, torch.Tensor]
 
@@ -55,6 +55,7 @@ def modernbert_config(ours: Settings) -> transformers.ModernBertConfig:
         hidden_size=ours["model.hidden_size"],
         num_attention_heads=ours["model.heads"],
         intermediate_size=ours["model.feed_forward_size"],
+        pad_token_id=PAD,
         sparse_prediction=True,  # Scores only the masked tokens, as our side does.
         attn_implementation="sdpa",
     )
@@ -139,7 +140,7 @@ def finetune(given: argparse.Namespace) -> Work:
         model = transformers.RobertaForQuestionAnswering(roberta_config(base_config(given)))
         targets, parts = ("start_positions", "end_positions"), SQUAD_MICRO_BATCHES
     else:
-        model, targets, parts = base_classifier(given), ("labels",), 1
+        model, targets, parts = base_classifier(given), ("labels",), GLUE_MICRO_BATCHES
 
     def micro_batches(batch: list[list[int]]) -> list[Inputs]:
         batch, size = sorted(batch, key=len), len(batch) // parts

@@ -38,7 +38,6 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         choices=(*PEERS, QUICK_PEER),
         help="default: the first four; on a TPU none",
     )
-    common.add_argument("--layers", type=int, help="fewer than the model has, for a rehearsal")
     common.add_argument(
         "--precision", choices=PRECISIONS, default="auto", help="auto: bfloat16 where it is fast"
     )
@@ -59,6 +58,8 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         case.add_argument("data", help="the task's folder or file")
         case.add_argument("--task", default=task)
         case.add_argument("--tokenizer", default="FacebookAI/roberta-base")
+    for case in (pretrain, finetune, predict):
+        case.add_argument("--layers", type=int, help="fewer than the model has, for a rehearsal")
     embed = cases.add_parser("embed", parents=[common], help="beside sentence-transformers")
     embed.add_argument("data", help="STS-B's folder, whose dev set has the sentences")
     embed.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")

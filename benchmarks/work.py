@@ -2,13 +2,13 @@
 
 import argparse
 import dataclasses
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from roberta_jax.runs.config import resolve_settings
-from roberta_jax.runs.finetuning import supervised_task
 from roberta_jax.runs.settings import Settings
 
 VOCAB_SIZE = 50_265
@@ -42,8 +42,10 @@ def _common_settings(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def sentences(given: argparse.Namespace) -> list[str]:
-    pairs = supervised_task(resolve_settings("glue:stsb")).reader.read(given.data, "dev", "utf-8")
-    return [text for pair in pairs for text in pair.texts]
+    """Without our reader, whose imports would count in the peer's memory."""
+    header, *rows = pathlib.Path(given.data, "dev.tsv").read_text().splitlines()
+    first = header.split("\t").index("sentence1")
+    return [text for row in rows for text in row.split("\t")[first : first + 2]]
 
 
 def random_rows(config: Settings) -> dict[str, np.ndarray]:
