@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded, Fields
+from roberta_jax.batching.encoded import Encoded, Fields
 from roberta_jax.batching.rows import Waiting
 from roberta_jax.batching.shapes import Capacity
 from roberta_jax.devices.sharding import Batch
@@ -19,7 +19,7 @@ MIN_FOOTPRINT = 8
 # Rows shorter than these pack badly: two sentence pairs seldom fit in one.
 PREDICTION_LENGTHS = (128, 256, 384, 512)
 # On a CPU, attention costs enough for many short texts to repay compiling this too.
-SHORT_ROW = 64
+SHORT_ROW, SHORT_TEXT, MANY_SHORT_TEXTS = 64, 32, 512
 UNPACKED_LENGTHS = (SHORT_ROW, *PREDICTION_LENGTHS)
 # Every ladder goes on with these.
 LONG_LENGTHS = (768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
@@ -73,11 +73,12 @@ def prediction_batches(
 ) -> Iterator[tuple[list[list[int]], Batch]]:
     """Yield batches, longest sequences first, with each row's indices into `sequences`."""
     lengths = row_lengths(PREDICTION_LENGTHS if pack else UNPACKED_LENGTHS, capacity.max_length)
-    waiting = Waiting([*map(footprint, sequences)])
-    has_short_rows = capacity.is_cpu and len(sequences) >= CHUNK_EXAMPLES
+    sizes = [*map(footprint, sequences)]
+    waiting = Waiting(sizes)
+    has_short_rows = capacity.is_cpu and sum(x <= SHORT_TEXT for x in sizes) >= MANY_SHORT_TEXTS
     while waiting.longest:
         length = lengths[bisect.bisect_left(lengths, waiting.longest)]
-        if has_short_rows and waiting.longest <= SHORT_ROW // 2:
+        if has_short_rows and waiting.longest <= SHORT_TEXT:
             length = min(length, SHORT_ROW)
         per_shard = min(capacity.rows_per_shard(length), math.ceil(max_rows / capacity.shards))
         rows: list[list[int]] = []

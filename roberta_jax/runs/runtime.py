@@ -44,7 +44,10 @@ class Runtime:
         self, task: PredictionTask, tokenizer: Tokenizer, pack: bool, rows: int = PREDICTION_ROWS
     ) -> PredictionRunner:
         forward = Forward(
-            self.scoring_model, self.devices, lambda model, batch: task.outputs(model, batch, None)
+            self.scoring_model,
+            self.devices,
+            lambda model, batch: task.outputs(model, batch, None),
+            self.compute.dtype,
         )
         sequences = SequenceRunner(forward, task.fields, self.capacity, rows, pack)
         return PredictionRunner(task, tokenizer, sequences)
