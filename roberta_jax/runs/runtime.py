@@ -44,10 +44,7 @@ class Runtime:
         self, task: PredictionTask, tokenizer: Tokenizer, pack: bool, rows: int = PREDICTION_ROWS
     ) -> PredictionRunner:
         forward = Forward(
-            self.scoring_model,
-            self.devices,
-            lambda model, batch: task.outputs(model, batch, None),
-            self.compute.dtype,
+            self.scoring_model, self.devices, lambda model, batch: task.outputs(model, batch, None)
         )
         sequences = SequenceRunner(forward, task.fields, self.capacity, rows, pack)
         return PredictionRunner(task, tokenizer, sequences)

@@ -17,15 +17,9 @@ Tag = TypeVar("Tag")
 
 class Forward:
     def __init__(
-        self,
-        model: Blueprint,
-        devices: Devices,
-        compute: Callable[[Any, Batch], Any],
-        dtype: str = "float32",
+        self, model: Blueprint, devices: Devices, compute: Callable[[Any, Batch], Any]
     ) -> None:
-        """`dtype` is that of the model's products."""
-        self.devices, self._dtype = devices, dtype
-        self._is_cpu = devices.first.platform == "cpu"
+        self.devices = devices
         self._jitted = jax.jit(
             lambda parameters, batch: compute(model.bind(parameters), batch),
             out_shardings=devices.sharding(),
@@ -36,12 +30,10 @@ class Forward:
     ) -> Iterator[tuple[Tag, Any]]:
         """Every host passes whole batches and gets all results, each with its batch's tag."""
         running: list[tuple[Tag, Any]] = []
-        if self._is_cpu and self._dtype != "float32":
-            parameters = _with_rounded_layers(parameters, self._dtype)
         with contextlib.ExitStack() as stack:
             for number, (tag, batch) in enumerate(batches):
                 if number == 1:  # A single batch would gain nothing.
-                    stack.enter_context(keeping_freed_memory(self._is_cpu))
+                    stack.enter_context(keeping_freed_memory(self.devices.first.platform == "cpu"))
                 with waiting_for("an evaluation batch"), jax.set_mesh(self.devices.mesh):
                     running.append((tag, self._jitted(parameters, self.devices.place_rows(batch))))
                 # Results are read one batch late, so that the devices work while the host does.
@@ -49,17 +41,6 @@ class Forward:
                     yield _fetch(*running.pop(0))
             if running:
                 yield _fetch(*running.pop())
-
-
-def _with_rounded_layers(parameters: Parameters, dtype: str) -> Parameters:
-    """Each batch would round the layers' matrices again, which takes a CPU some time."""
-
-    def rounded(path: Any, array: jax.Array) -> jax.Array:
-        names = [part.key for part in path]
-        is_matrix = names[:2] == ["encoder", "layers"] and names[-1] == "kernel"
-        return array.astype(dtype) if is_matrix else array
-
-    return jax.tree.map_with_path(rounded, parameters)
 
 
 def _fetch(tag: Tag, result: Any) -> tuple[Tag, Any]:
