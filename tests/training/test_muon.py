@@ -61,8 +61,19 @@ def test_the_modern_preset_resumes_shards_and_exports(prepared, tmp_path, use_de
     with pytest.raises(InputError, match="model.modern_layers: True there"):
         pretrain("whole", **{"model.modern_layers": False})
 
+    goes_on = {"train.steps": 1, "train.batch_size": 4, "data.max_length": 32}
+    with pytest.raises(InputError, match="model.modern_layers has no effect"):
+        unlike = goes_on | {"model.modern_layers": False}
+        roberta_jax.pretrain(
+            "pretrain:continue", prepared, tmp_path / "on", init=run, overrides=unlike
+        )
+    alike = goes_on | {"model.modern_layers": True}
+    roberta_jax.pretrain("pretrain:continue", prepared, tmp_path / "on", init=run, overrides=alike)
+
     scored = roberta_jax.evaluate(run, prepared)
     denser = roberta_jax.evaluate(run, prepared, overrides={"data.mask_rate": 0.3})
+    both = {"data.mask_rate": 0.3, "data.scoring_mask_rate": 0.15}
+    assert roberta_jax.evaluate(run, prepared, overrides=both) == scored
     assert scored["masked_tokens"] == whole["eval_masked_tokens"]
     assert denser["masked_tokens"] == pytest.approx(2 * scored["masked_tokens"], rel=0.1)
 
