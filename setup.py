@@ -48,6 +48,7 @@ setup(
         "cuda12": ["jax[cuda12]"],  # For drivers before 580, and GPUs before Turing.
         "eda": ["nltk>=3.10.4"],
         "tpu": ["jax[tpu]"],
+        "translate": ["torch>=2.13", "transformers>=5"],
         # What only `make acceptance` compares with, or takes data from.
         "acceptance": [
             "accelerate",

@@ -31,7 +31,7 @@ from roberta_jax.runs.dev_split import choose_dev
 from roberta_jax.runs.finetuning import supervised_task
 from roberta_jax.tasks.classify.labelled_texts import Labelled
 from roberta_jax.tasks.reading import json_lines
-from roberta_jax.text.augment.augmentation import Augmentation
+from roberta_jax.text.augment.augmentation import Augmentation, Augmenter
 from roberta_jax.text.augment.wordnet import english_lexicon
 from roberta_jax.text.shuffling import permute
 from roberta_jax.training.optimizer import Optimizer
@@ -101,9 +101,9 @@ class CrossEntropy:
 
 
 def train_network(run: Run, splits: Splits, glove: str | None) -> float:
-    training_set = TrainingSet(
-        splits.train, None, TASK.augmented, run.augmentation, BATCH_SIZE, run.seed
-    )
+    rewriter = run.augmentation.text_rewriter(()) if run.augmentation.is_on else None
+    augmenter = Augmenter(run.augmentation, TASK.augmented, rewriter)
+    training_set = TrainingSet(splits.train, None, augmenter, BATCH_SIZE, run.seed)
     steps, eval_every = run.schedule(len(splits.train))
     batches = [training_set.examples(step) for step in range(steps)]
     words = {word for x in itertools.chain(*batches, *splits) for word in x.texts[0].split()}

@@ -18,7 +18,7 @@ from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.finetuning import make_training_set, supervised_task
 from roberta_jax.tasks.finetuning import Finetuning
 from roberta_jax.tasks.reading import read_examples
-from roberta_jax.text.augment.augmentation import METHODS
+from roberta_jax.text.augment.augmentation import TEXT_METHODS
 
 # One large accelerator's micro-batch.
 TOKENS_PER_DEVICE = 2**16
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("data", help="as for `finetune --data`")
     parser.add_argument("--task", default="glue:mrpc")
     parser.add_argument("--tokenizer", default="FacebookAI/roberta-base")
-    parser.add_argument("--augment", choices=METHODS, default="aeda")
+    parser.add_argument("--augment", choices=("none", *TEXT_METHODS), default="aeda")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--step-ms", type=float, default=60)
     parser.add_argument("--steps", type=int, default=200)

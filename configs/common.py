@@ -52,5 +52,7 @@ def finetuning_config(task: str, epochs: float | None = None, batch_size: int = 
     config.optimizer.learning_rate = placeholder(float)
     config.train.update(epochs=epochs, batch_size=batch_size, keep_last=1)
     config.data.update(pack=True, dev_share=placeholder(float))
-    config.augment = ConfigDict({"method": "none", "copies": 0, "alpha": placeholder(float)})
+    config.augment = ConfigDict(
+        {"method": "none", "copies": 0, "alpha": placeholder(float), "model": ""}
+    )
     return config

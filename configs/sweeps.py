@@ -54,7 +54,25 @@ def _from_one_start(arms: dict[str, dict], data: str = "text") -> list[Stage]:
 
 _FULL_SENTENCES = {"data.format": "full-sentences", "data.masking": "dynamic"}
 _GRID = {"optimizer.learning_rate": [1e-5, 2e-5, 3e-5], "train.batch_size": [16, 32]}
+# With one copy of each row, every arm but `none` has the control's updates.
+_AUGMENTERS = {
+    "none": {"augment.method": "none", "augment.copies": 0},
+    "control": {"augment.method": "repeat"},
+    **{
+        method: {"augment.method": method}
+        for method in ("aeda", "eda", "unigram", "contextual", "paraphrases", "mixup")
+    },
+}
 _SWEEPS = {
+    "augment": [
+        {
+            "config": "classify",
+            "overrides": {"augment.copies": 1},
+            "arms": _AUGMENTERS,
+            "optional": ["eda", "contextual", "paraphrases"],
+            "seeds": [0, 1],
+        }
+    ],
     "glue": [_finetuning(task, FIVE_SEEDS, grid=_GRID) for task in _GLUE],
     "glue-small": [
         _finetuning(f"glue:{task}", [0], overrides={"train.epochs": 5})

@@ -1,5 +1,11 @@
 """For messages to the user."""
 
+import difflib
+from collections.abc import Collection
+
+# Of difflib's likeness from 0 to 1: a slip of the finger, rather than another word.
+NEAR = 0.8
+
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or f'{one}s'}"
@@ -8,3 +14,12 @@ def counted(count: int, one: str, many: str = "") -> str:
 def summarized(error: BaseException) -> str:
     """A library's error in one line."""
     return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300]
+
+
+def nearest(given: str, known: Collection[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(given, known, n=1, cutoff=NEAR)), None)
+
+
+def choice_among(given: str, known: Collection[str]) -> str:
+    near = nearest(given, known)
+    return f"Did you mean {near}?" if near else f"Choose from {', '.join(known)}."

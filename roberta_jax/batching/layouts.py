@@ -129,8 +129,8 @@ def unpacked_shape(examples: int, longest: int, sequences: int, capacity: Capaci
     limit = capacity.rows_per_shard(length) * capacity.shards
     if limit < sequences and capacity.max_rows:
         raise InputError(
-            f"An example's {sequences} options share a micro-batch, so train.micro_batch_size "
-            f"must be at least {math.ceil(sequences / capacity.shards)}."
+            f"A question's options, or mixup's two examples, share a micro-batch, so "
+            f"train.micro_batch_size must be at least {math.ceil(sequences / capacity.shards)}."
         )
     accumulation = math.ceil(examples / max(1, limit // sequences))
     rows = math.ceil(examples / accumulation) * sequences

@@ -12,7 +12,7 @@ import numpy as np
 from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded
 from roberta_jax.batching.layouts import Layouts, sizes_of
 from roberta_jax.batching.shapes import Capacity
-from roberta_jax.text.augment.augmentation import Augmentation, Rewrite, warn_if_unspaced
+from roberta_jax.text.augment.augmentation import Augmenter, Place
 from roberta_jax.text.shuffling import permute, random_bits
 from roberta_jax.wording import counted
 
@@ -36,27 +36,36 @@ class TrainingSet:
 
     units: Sequence[Any]  # What the batch size counts.
     encode: Callable[[Sequence[Any]], list[list[Encoded]]]
-    augmented: Callable[[Any, Rewrite], Any]
-    augmentation: Augmentation
+    augmenter: Augmenter
     batch_size: int
     seed: int
 
     def __len__(self) -> int:
-        return len(self.units) * (1 + self.augmentation.copies)
+        return len(self.units) * (1 + self.augmenter.augmentation.copies)
+
+    @property
+    def uses_devices(self) -> bool:
+        """Whether making a batch runs a model."""
+        return self.augmenter.augmentation.method == "contextual"
+
+    @property
+    def is_in_pairs(self) -> bool:
+        """Whether two neighbours in the stream are laid out as one example."""
+        return self.augmenter.augmentation.method == "mixup"
 
     def examples(self, step: int) -> list[Any]:
         epochs, within = np.divmod(step * self.batch_size + np.arange(self.batch_size), len(self))
         copies, rows = np.divmod(
             permute(within, len(self), random_bits(self.seed, epochs)), len(self.units)
         )
-        examples = []
-        for row, copy, epoch in zip(rows.tolist(), copies.tolist(), epochs.tolist(), strict=True):
-            rewrite, unit = self.augmentation.rewrite(row, copy, epoch), self.units[row]
-            examples.append(self.augmented(unit, rewrite) if rewrite else unit)
-        return examples
+        places = map(Place, rows.tolist(), copies.tolist(), epochs.tolist())
+        return self.augmenter(self.units, [*places])
 
     def encoded(self, step: int) -> list[list[Encoded]]:
-        return self.encode(self.examples(step))
+        encoded = self.encode(self.examples(step))
+        if self.is_in_pairs:
+            return [sum(encoded[at : at + 2], []) for at in range(0, len(encoded), 2)]
+        return encoded
 
     @functools.cached_property
     def extent(self) -> Extent:
@@ -74,14 +83,15 @@ class TrainingSet:
         longest, sequences, truncated = self.extent
         log = logger.warning if truncated else logger.info
         log(f"{truncated:,} of {len(self.units):,} training examples are truncated.")
-        if self.augmentation.is_on:
+        if self.augmenter.rewriter:
             longest = capacity.max_length
-            self._check_spacing()
         wanted = int(updates) if updates <= SHORT_RUN else SAMPLE_BATCHES
         count = min(wanted, max(2, SAMPLE_EXAMPLES // self.batch_size))
-        samples = [sizes_of(self.encoded(step)) for step in range(count)]
+        samples = [sizes_of(self._for_planning().encoded(step)) for step in range(count)]
         examples = self.batch_size
-        if self.encode(self.units[:1])[0][0].stands_alone:
+        if self.is_in_pairs:
+            examples, sequences = math.ceil(examples / 2), 2
+        elif self.encode(self.units[:1])[0][0].stands_alone:
             examples, sequences = examples * sequences, 1
         layouts = Layouts.choose(samples, longest, sequences, capacity, pack, examples, updates)
         real = sum(size for sizes in samples for example in sizes for size in example)
@@ -90,13 +100,10 @@ class TrainingSet:
         logger.info(f"Batches take {shapes}, with about {padding:.0%} padding.")
         return layouts
 
-    def _check_spacing(self) -> None:
-        texts: list[str] = []
-
-        def collect(text: str, field: int) -> str:
-            texts.append(text)
-            return text
-
-        for unit in self.units[:CHUNK_EXAMPLES]:
-            self.augmented(unit, collect)
-        warn_if_unspaced(texts)
+    def _for_planning(self) -> "TrainingSet":
+        """A language model's words are slow to get, and about as long as those they replace."""
+        if not self.uses_devices:
+            return self
+        return dataclasses.replace(
+            self, augmenter=dataclasses.replace(self.augmenter, rewriter=None)
+        )

@@ -99,8 +99,15 @@ def build_parser() -> argparse.ArgumentParser:
 
     augment = command("augment", "Print a file with augmented copies of its rows.")
     augment.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines or text lines")
-    augment.add_argument("--method", choices=("aeda", "eda"), help="default: aeda")
-    augment.add_argument("--alpha", type=float, help="the share of words that eda changes (0.1)")
+    augment.add_argument(
+        "--method", choices=("aeda", "eda", "unigram", "back-translation"), help="default: aeda"
+    )
+    augment.add_argument(
+        "--alpha", type=float, help="the share of words to change (eda: 0.1, unigram: 0.2)"
+    )
+    ways = ("THERE", "BACK")
+    augment.add_argument("--translators", nargs=2, metavar=ways, help="back-translation's models")
+    augment.add_argument("--prompts", nargs=2, metavar=ways, help="for translators that need one")
     augment.add_argument(
         "--copies", type=int, metavar="N", help="beside each original (default: 1)"
     )
@@ -122,7 +129,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     sweep = command("sweep", "Train a grid of settings and seeds; the same command resumes.")
     sweep.add_argument("spec", metavar="SPEC", help="a name in docs/experiments.md, or FILE.py")
-    sweep.add_argument("--data", required=True, metavar="ROOT", help="holds the sweep's data")
+    sweep.add_argument(
+        "--data", required=True, metavar="PATH", help="the sweep's file, or its data's folder"
+    )
+    sweep.add_argument("--test", metavar="FILE", help="score each fine-tuned run on this file")
     sweep.add_argument("--workdir", required=True, metavar="DIR")
     sweep.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
     sweep.add_argument(

@@ -20,17 +20,25 @@ from roberta_jax.devices.cluster import join_cluster, on_leader, true_everywhere
 from roberta_jax.devices.signals import take_sigterm
 from roberta_jax.errors import InputError, Preempted, RunError
 from roberta_jax.experiments.results import SWEEP_FILE, read_result, summarize, with_stored_data
-from roberta_jax.experiments.sweep_inputs import RunInputs, check_unchanged, text_digests
+from roberta_jax.experiments.sweep_inputs import (
+    RunInputs,
+    check_unchanged,
+    scored_digest,
+    text_digests,
+)
 from roberta_jax.experiments.sweep_spec import PlannedRun, Spec, planned_runs
 from roberta_jax.inference.settings import with_inference_overrides
+from roberta_jax.runs.augmenting import AugmentationSources
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import check_settings
 from roberta_jax.runs.dev_set import DEV_FILE
+from roberta_jax.runs.finetuning import supervised_task
 from roberta_jax.runs.overrides import LENGTH_KEYS, Overrides, refuse_keys
 from roberta_jax.runs.pretraining import TOKENIZER_KEYS, masked_lm_task
 from roberta_jax.runs.recipe import kept_recipe
 from roberta_jax.storage import Path, PathLike, as_path, read_json, refusing_damage, write_json
 from roberta_jax.tasks.mlm import corpora
+from roberta_jax.tasks.reading import read_examples
 from roberta_jax.wording import counted
 from roberta_jax.workflows.evaluate import evaluate
 from roberta_jax.workflows.finetune import finetune
@@ -48,6 +56,7 @@ def sweep(
     workdir: PathLike,
     *,
     init: PathLike | None = None,
+    test: PathLike | None = None,
     shard: str = "0/1",
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
@@ -56,7 +65,10 @@ def sweep(
     join_cluster()
     index, count = _parse_shard(shard)
     root, given = as_path(workdir), overrides or {}
-    jobs = [_SweepRun(run, root, str(data), init, given, encoding) for run in planned_runs(spec)]
+    jobs = [
+        _SweepRun(run, root, str(data), str(test) if test else None, init, given, encoding)
+        for run in planned_runs(spec)
+    ]
     _keep_settings(jobs)
     if unused := [key for key in given if not any(key in job.overrides for job in jobs)]:
         jobs[0].settings.overridden({unused[0]: given[unused[0]]})  # Suggests the nearest key.
@@ -64,7 +76,9 @@ def sweep(
     published = {task for job in jobs for task in job.run.published}
     if absent := published - {job.settings.task for job in jobs}:
         raise InputError(f"`published` names the task {min(absent)}, which no run trains.")
-    on_leader("checking the sweep", lambda: [*map(_SweepRun.check, jobs)])
+    if test and all(job.settings.task == "mlm" for job in jobs):
+        raise InputError("--test scores fine-tuned runs, and this sweep has none.")
+    jobs = _checked(jobs)
     _check_inputs(jobs, encoding)
     failed, waiting, has_trained = [], [], False
     own = _share(jobs, index, count)
@@ -99,6 +113,29 @@ def sweep(
     return {"planned": len(jobs), "finished": len(results), "settings": summarize(results)}
 
 
+def _checked(jobs: Sequence["_SweepRun"]) -> list["_SweepRun"]:
+    """Without the optional arms that cannot run, and have not begun."""
+    _check([job for job in jobs if not job.run.is_optional])
+    begun = on_leader("reading the sweep", lambda: {x.run.setting for x in jobs if x.stored_plan()})
+    lacking: dict[tuple[str, ...], str] = {}
+    for setting, job in {job.run.setting: job for job in jobs}.items():
+        try:
+            job.check_augmentation()
+        except InputError as error:
+            if setting in begun or not job.run.is_optional:
+                raise
+            lacking[setting] = str(error)
+    kept = [job for job in jobs if job.run.setting not in lacking]
+    _check([job for job in kept if job.run.is_optional])
+    for setting, reason in lacking.items():
+        logger.warning(f"Leaving out {'/'.join(setting)}: {reason}")
+    return kept
+
+
+def _check(jobs: Sequence["_SweepRun"]) -> None:
+    on_leader("checking the sweep", lambda: [*map(_SweepRun.check, jobs)])
+
+
 def _keep_settings(jobs: Sequence["_SweepRun"]) -> None:
     """Runs can be compared only if all take the defaults with which the first of them began."""
     plans = on_leader("reading the sweep", lambda: [job.stored_plan() for job in jobs])
@@ -111,7 +148,9 @@ def _keep_settings(jobs: Sequence["_SweepRun"]) -> None:
 
 
 def _check_inputs(jobs: Sequence["_SweepRun"], encoding: str) -> None:
-    runs = [RunInputs(job.folder, job.settings, job.data, job.dev, job.init) for job in jobs]
+    runs = [
+        RunInputs(job.folder, job.settings, job.data, job.dev, job.test, job.init) for job in jobs
+    ]
     on_leader("checking the sweep's data", lambda: check_unchanged(runs, encoding))
 
 
@@ -137,6 +176,7 @@ class _SweepRun:
     run: PlannedRun
     root: Path
     data_root: str
+    given_test: str | None
     given_init: PathLike | None
     given_overrides: Overrides
     encoding: str
@@ -162,6 +202,7 @@ class _SweepRun:
                 self.overrides |= dict.fromkeys(LENGTH_KEYS)
             self.overrides |= layer
         self.settings = resolve_settings(stage.config, self.overrides)
+        self.test = None if self.settings.task == "mlm" else self.given_test
 
     def _under_root(self, name: str) -> str:
         if is_tfds(name or self.data_root):
@@ -175,7 +216,7 @@ class _SweepRun:
             "score_with": self.run.stage.score_with
         }
         init = self.given_init and str(self.given_init)
-        sources = {"data": self.data, "dev": self.dev, "init": init}
+        sources = {"data": self.data, "dev": self.dev, "test": self.test, "init": init}
         return {
             "setting": "/".join(self.run.setting),
             "published": self.run.published.get(self.settings.task),
@@ -194,8 +235,10 @@ class _SweepRun:
         if self.settings.task == "mlm":
             sources = masked_lm_task(self.settings).reader.open([self.data], self.encoding)
             corpora.check_apart_from_run(sources, self.folder)
+        if self.test and not (is_tfds(self.test) or as_path(self.test).exists()):
+            raise InputError(f"--test {self.test} does not exist.")
         new = self._note["plan"]
-        old = with_later_keys(self.stored_plan() or new)
+        old = {"test": None} | with_later_keys(self.stored_plan() or new)
         # A run that began before a key existed went by that key's default.
         changed = [x for x in self.settings.given if self.settings[x] != self.settings.defaults[x]]
         is_same = {key: old[key] == new[key] if key in old else key not in changed for key in new}
@@ -203,6 +246,17 @@ class _SweepRun:
             raise InputError(
                 f"{self.folder} was run with another {', '.join(keys)}. Use another --workdir."
             )
+
+    def check_augmentation(self) -> None:
+        """Whether its method has the word list, model or column that it needs."""
+        method = self.settings.values.get("augment.method")
+        check_settings(self.settings)
+        if method == "paraphrases":
+            reader = supervised_task(self.settings).reader
+            examples = read_examples(reader, self.data, "train", self.encoding)
+            AugmentationSources(self.settings).identity(examples)
+        elif method == "contextual" and self.init and not self.parent:
+            AugmentationSources(self.settings, self.init).identity([])
 
     def stored_plan(self) -> dict[str, Any]:
         """Empty until the run has begun."""
@@ -225,12 +279,15 @@ class _SweepRun:
             )
         scores = {key.removeprefix("eval_"): x for key, x in found.items() if "eval_" in key}
         # Pretraining itself scores only its held-out text.
-        if stage.score_with is not None or (self.dev and self.settings.task == "mlm"):
+        if self.test or stage.score_with is not None or (self.dev and self.settings.task == "mlm"):
             scores |= self._score(stage.score_with or {})
-        on_leader("noting the run", lambda: self._write_note({"scores": scores} | self._dev_note()))
+        on_leader("noting the run", lambda: self._write_note({"scores": scores} | self._digests()))
 
-    def _dev_note(self) -> dict[str, Any]:
-        """A fine-tuning run records its dev set itself."""
+    def _digests(self) -> dict[str, Any]:
+        """Of what the run was scored on. A fine-tuning run records its dev set itself."""
+        if self.test:
+            record = RunFolder(self.folder).read()
+            return {"test_digest": scored_digest(self.test, self.settings, record, self.encoding)}
         if not self.dev or is_tfds(self.dev) or self.settings.task != "mlm":
             return {}
         settings = with_stored_data(self.settings, RunFolder(self.folder).read())
@@ -239,9 +296,12 @@ class _SweepRun:
     def _score(self, overrides: Overrides) -> dict[str, Any]:
         if self.settings.task != "mlm":
             own = self.run.stage.config if self.settings.task_class else None
-            return evaluate(self.folder, self.folder / DEV_FILE, task=own, overrides=overrides)
-        data, split = (self.dev, None) if self.dev else (self.data, "validation")
-        return evaluate(self.folder, data, split=split, overrides=overrides, encoding=self.encoding)
+            data, encoding = (
+                (self.test, self.encoding) if self.test else (self.folder / DEV_FILE, "utf-8")
+            )
+            return evaluate(self.folder, data, task=own, overrides=overrides, encoding=encoding)
+        text, split = (self.dev, None) if self.dev else (self.data, "validation")
+        return evaluate(self.folder, text, split=split, overrides=overrides, encoding=self.encoding)
 
     def _write_note(self, outcome: dict[str, Any]) -> None:
         note = self._note | outcome

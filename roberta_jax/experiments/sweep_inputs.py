@@ -9,6 +9,7 @@ from roberta_jax.corpus.tfds import is_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.experiments.results import SWEEP_FILE, with_stored_data
 from roberta_jax.runs.added_vocabulary import words_identity
+from roberta_jax.runs.augmenting import AugmentationSources
 from roberta_jax.runs.configured import own_head
 from roberta_jax.runs.dev_set import read_dev
 from roberta_jax.runs.finetuning import supervised_task
@@ -25,6 +26,7 @@ class RunInputs(NamedTuple):
     settings: Settings
     data: str
     dev: str | None
+    test: str | None
     init: PathLike | None
 
 
@@ -57,15 +59,23 @@ def text_digests(
     return [corpora.text_digest(corpora.as_trained_on(source, known)) for source in sources]
 
 
+def scored_digest(name: str, settings: Settings, record: RunRecord, encoding: str) -> str:
+    """Of a fine-tuned run's test set, with the names that `evaluate` would also take."""
+    settings = with_stored_data(settings, record)
+    reader = supervised_task(settings, record).reader.with_standard_names(settings.section("data"))
+    return reader.digest(read_examples(reader, name, "dev", encoding))
+
+
 def _recorded(folder: Path, record: RunRecord) -> dict[str, Any]:
     note = read_json(folder / SWEEP_FILE) if (folder / SWEEP_FILE).exists() else {}
-    return record.identity | ({"dev": note["dev_digests"]} if "dev_digests" in note else {})
+    noted = {"dev": "dev_digests", "test": "test_digest"}
+    return record.identity | {key: note[name] for key, name in noted.items() if name in note}
 
 
 def _reading_keys(settings: Settings) -> dict[str, Any]:
     if settings.task == "mlm":
         return vars(masked_lm_task(settings).reader.reading("utf-8"))
-    return settings.section("data")
+    return settings.section("data") | {"paraphrases": settings["augment.method"] == "paraphrases"}
 
 
 def _digests(
@@ -84,6 +94,13 @@ def _digests(
         return
     reader = supervised_task(settings, record).reader
     if not is_tfds(run.data):
-        yield run.data, "data", [reader.digest(read_examples(reader, run.data, "train", encoding))]
+        examples = read_examples(reader, run.data, "train", encoding)
+        yield run.data, "data", [reader.digest(examples)]
+        if settings["augment.method"] == "paraphrases":
+            yield from (
+                (run.data, *x) for x in AugmentationSources(settings).identity(examples).items()
+            )
+    if run.test and not is_tfds(run.test):
+        yield run.test, "test", scored_digest(run.test, settings, record, encoding)
     if not is_tfds(dev_source) and (dev := read_dev(reader, run.data, run.dev, encoding)):
         yield dev_source, "dev", reader.digest(dev)

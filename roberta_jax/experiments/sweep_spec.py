@@ -11,6 +11,7 @@ from roberta_jax.configs import sweeps
 from roberta_jax.errors import InputError
 from roberta_jax.runs.config import call_in_file, names_file
 from roberta_jax.runs.overrides import Overrides
+from roberta_jax.wording import choice_among
 
 Spec = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -25,6 +26,9 @@ class Stage:
     dev: str = ""
     overrides: Overrides = dataclasses.field(default_factory=dict)
     arms: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
+    optional: Sequence[
+        str
+    ] = ()  # The arms that are left out where their augmentation lacks something.
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     seeds: Sequence[int] = (0,)
     score_with: Overrides | None = None
@@ -45,6 +49,7 @@ class PlannedRun:
     varied: Overrides  # What tells it from the stage's other runs.
     published: Mapping[str, float]  # By task.
     parent: "PlannedRun | None"
+    is_optional: bool = False
 
     @property
     def folder(self) -> str:
@@ -66,7 +71,7 @@ def _stages(spec: Spec) -> Any:
     if names_file(name := os.fspath(spec)):
         return call_in_file(name, "get_sweep")
     if name not in sweeps.VARIANTS:
-        raise InputError(f"There is no sweep {name!r}. Choose from {', '.join(sweeps.VARIANTS)}.")
+        raise InputError(f"There is no sweep {name!r}. {choice_among(name, sweeps.VARIANTS)}")
     return sweeps.get_sweep(name)
 
 
@@ -87,6 +92,7 @@ def _expand(stages: Any, parent: PlannedRun | None) -> Iterator[PlannedRun]:
                 {**changes, **point, "seed": seed},
                 stage.published.get(arm, above.published),
                 parent,
+                arm in stage.optional,
             )
             yield run
             yield from _expand(stage.then, run)
@@ -114,6 +120,8 @@ def _checked(given: Any) -> Stage:
                 f'`published` has {arm!r}: {scores!r}. It gives each of the stage\'s arms ("" if '
                 "it has none) a dictionary of scores by task."
             )
+    if not all(arm in stage.arms for arm in stage.optional) or (stage.optional and stage.then):
+        raise InputError("`optional` is a list of the stage's arms, for a stage without `then`.")
     if any("seed" in keys for keys in (stage.grid, stage.overrides, *stage.arms.values())):
         raise InputError("In a sweep, give the seeds as the list `seeds`.")
     return stage

@@ -10,6 +10,7 @@ from roberta_jax.devices.cluster import on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads import stored_head
 from roberta_jax.runs.added_vocabulary import with_added_vocabulary, words_identity
+from roberta_jax.runs.augmenting import AugmentationSources
 from roberta_jax.runs.configured import augmentation_for, count_steps, own_head, task_for
 from roberta_jax.runs.dev_set import SPLIT_SEED, DevSet, read_dev, split_off_dev
 from roberta_jax.runs.model_defaults import with_memory_for, with_model_defaults, with_own_pooling
@@ -20,6 +21,7 @@ from roberta_jax.runs.settings import Settings
 from roberta_jax.runs.train import RunPlan, train, trained_length
 from roberta_jax.runs.workdir import claimed, starting_model
 from roberta_jax.storage import PathLike
+from roberta_jax.tasks.classify.mixup import MixupFinetuning
 from roberta_jax.tasks.finetuning import Finetuning
 from roberta_jax.tasks.reading import Reader, read_examples
 from roberta_jax.tasks.supervised import Supervised
@@ -29,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 # Any other `data.*` or `augment.*` key changes the examples or the loss.
 _FREE_KEYS = (
+    "augment.model",  # The run records that model's checksum instead.
     "data.pack",
     "data.text_columns",
     "data.label_column",
@@ -71,7 +74,11 @@ def run_finetuning(
     dev_set = DevSet(run, task, examples.dev, settings.train.best_margin)
     on_leader("opening the workdir", dev_set.check_free)
 
-    training_set = make_training_set(settings, task, tokenizer, examples.train)
+    augmentation_sources = AugmentationSources(settings, init)
+    augmentation_identity = augmentation_sources.identity(given)
+    training_set = make_training_set(
+        settings, task, tokenizer, examples.train, augmentation_sources
+    )
     longest = training_set.extent.longest
     settings = with_chosen_recipe(settings, task, architecture, len(training_set))
     settings = with_memory_for(longest, settings)
@@ -81,8 +88,9 @@ def run_finetuning(
     runtime.describe_layout(layouts.shapes)
     scored = task.cut_to(begun_with.get("dev_length", trained_length(start, longest)))
     runner = runtime.prediction_runner(scored, tokenizer, settings.data.pack)
+    parts = (task, training_set, layouts, examples.dev, runner, runtime.devices)
 
-    identity = _identity(settings) | init_identity | examples.identity
+    identity = _identity(settings) | init_identity | examples.identity | augmentation_identity
     identity |= {"tokenizer": tokenizer.fingerprint, "dev_length": scored.max_length}
     sources = {"data": [str(data)], "dev": dev and str(dev), "init": str(init)}
     config, head = dict(settings.values), task.head
@@ -92,7 +100,7 @@ def run_finetuning(
         head,
         tokenizer,
         runtime,
-        Finetuning(task, training_set, layouts, examples.dev, runner, runtime.devices),
+        MixupFinetuning(*parts, updates) if training_set.is_in_pairs else Finetuning(*parts),
         examples=len(training_set),
         batch_size=training_set.batch_size,
         longest_row=longest,
@@ -119,14 +127,17 @@ def supervised_task(settings: Settings, started: RunRecord | None = None) -> Sup
 
 
 def make_training_set(
-    settings: Settings, task: Supervised, tokenizer: Tokenizer, examples: list
+    settings: Settings,
+    task: Supervised,
+    tokenizer: Tokenizer,
+    examples: list,
+    sources: AugmentationSources | None = None,
 ) -> TrainingSet:
-    augmentation = augmentation_for(settings)
+    units = task.training_units(examples, tokenizer, augmentation_for(settings).is_on)
     return TrainingSet(
-        task.training_units(examples, tokenizer, augmentation.is_on),
+        units,
         functools.partial(task.checked_encoding, tokenizer=tokenizer),
-        task.augmented,
-        augmentation,
+        (sources or AugmentationSources(settings)).augmenter(task, units),
         settings.train.batch_size,
         settings.seed,
     )

@@ -72,6 +72,11 @@ class Supervised(Task, Generic[Example]):
         """None leaves it to the rule for a new head."""
         return None
 
+    def why_not_augmented_by(self, method: str) -> str | None:
+        if method in ("mixup", "paraphrases"):
+            return "it is for `classify` and GLUE, where a whole text has a label"
+        return None
+
     def augmented(self, example: Example, rewrite: Rewrite) -> Example:
         raise InputError(f"{self.name} has no augmentation. Leave augment.method out.")
 

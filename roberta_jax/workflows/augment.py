@@ -1,20 +1,33 @@
-"""Write a file with augmented copies of its rows, for use elsewhere."""
+"""Write a file with augmented copies of its rows, or with a column of their paraphrases."""
 
-import itertools
+import functools
+import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from roberta_jax.errors import InputError
 from roberta_jax.runs.overrides import as_names
 from roberta_jax.storage import PathLike, as_path, write_whole
 from roberta_jax.tasks.tag.tagged_texts import holds_entities
-from roberta_jax.text.augment.augmentation import Augmentation, warn_if_unspaced
+from roberta_jax.text.augment.augmentation import (
+    TEXT_METHODS,
+    Augmentation,
+    Augmenter,
+    Place,
+    Rewrite,
+    warn_if_unspaced,
+)
+from roberta_jax.text.augment.paraphrases import PARAPHRASES_COLUMN
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.conll import is_like_columns
 from roberta_jax.text.readers.files import compression, data_lines, file_type
 from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.readers.tables import TABLE_TYPES, read_table
 from roberta_jax.text.table_writer import format_rows
+from roberta_jax.wording import choice_among
+
+BACK_TRANSLATION = "back-translation"
+METHODS = (*TEXT_METHODS, BACK_TRANSLATION)
 
 
 def augment(
@@ -25,13 +38,46 @@ def augment(
     copies: int = 1,
     alpha: float | None = None,
     seed: int = 0,
+    translators: Sequence[str] = (),
+    prompts: Sequence[str] = (),
     text_columns: Sequence[str] = (),
     header: bool | None = None,
     encoding: str = "utf-8",
 ) -> None:
-    """Write each row and then its copies, in the file's format, to `out` or standard output."""
+    """Write each row and then its copies, in the file's format, to `out` or standard output.
+
+    Back-translation writes each row once, with its copies in a new column.
+    """
     if copies < 1 or seed < 0:
         raise InputError("--copies must be at least 1, and --seed at least 0.")
+    _check_method(method, translators, prompts)
+    is_translated = method == BACK_TRANSLATION
+    augmentation = Augmentation("paraphrases" if is_translated else method, copies, seed, alpha)
+    _check_files(file, out)
+    records = _read(file, text_columns, header, encoding)
+    if is_translated:
+        rows = _with_paraphrases(records, augmentation, translators, prompts or ("", ""))
+    else:
+        rows = _with_copies(records, augmentation)
+    if out:
+        write_whole(as_path(out), "".join(format_rows(rows)))
+    else:
+        sys.stdout.writelines(format_rows(rows))
+
+
+def _check_method(method: str, translators: Sequence[str], prompts: Sequence[str]) -> None:
+    if method not in METHODS:
+        raise InputError(f"`augment` has no method {method!r}. {choice_among(method, METHODS)}")
+    if method != BACK_TRANSLATION and (translators or prompts):
+        raise InputError(f"--translators and --prompts are for --method {BACK_TRANSLATION}.")
+    if method == BACK_TRANSLATION and (len(translators) != 2 or len(prompts) not in (0, 2)):
+        raise InputError(
+            "Back-translation needs two --translators, there and back, and two --prompts or none. "
+            "For example: --translators Helsinki-NLP/opus-mt-en-de Helsinki-NLP/opus-mt-de-en"
+        )
+
+
+def _check_files(file: PathLike, out: PathLike | None) -> None:
     if out and as_path(out).exists():
         raise InputError(f"{out} exists. Choose another --out, or delete it.")
     if out and file_type(out) != file_type(file) and file_type(out) in TABLE_TYPES:
@@ -40,6 +86,11 @@ def augment(
         raise InputError(f"`augment` does not compress, so {out} needs another extension.")
     if file_type(file) == ".parquet":
         raise InputError("`augment` writes text formats; save the file as JSON Lines or CSV.")
+
+
+def _read(
+    file: PathLike, text_columns: Sequence[str], header: bool | None, encoding: str
+) -> list[Record]:
     if file_type(file) in TABLE_TYPES or text_columns:
         columns = (
             Columns(as_names(text_columns), header=header)
@@ -52,12 +103,7 @@ def augment(
     if not records:
         raise InputError(f"There is no text in {file}.")
     _refuse_entities(records)
-    warn_if_unspaced([record.text(name) for record in records for name in record.values])
-    lines = format_rows(_with_copies(records, Augmentation(method, copies, seed, alpha)))
-    if out:
-        write_whole(as_path(out), "".join(lines))
-    else:
-        sys.stdout.writelines(lines)
+    return records
 
 
 def _refuse_entities(records: Sequence[Record]) -> None:
@@ -81,13 +127,57 @@ def _plain_lines(file: PathLike, encoding: str) -> Iterator[Record]:
             yield Record({"text": text}, where, Row(None, [text], {"text": 0}))
 
 
-def _with_copies(records: Iterable[Record], augmentation: Augmentation) -> Iterator[Row]:
-    for (number, record), copy in itertools.product(
-        enumerate(records), range(1 + augmentation.copies)
-    ):
+def _texts(record: Record) -> list[str]:
+    return [*map(record.text, record.values)]
+
+
+def _rewritten(texts: Sequence[str], rewrite: Rewrite) -> list[str]:
+    return [rewrite(text, field) for field, text in enumerate(texts)]
+
+
+def _with_copies(records: Sequence[Record], augmentation: Augmentation) -> Iterator[Row]:
+    by_row = [*map(_texts, records)]
+    texts = [text for own in by_row for text in own]
+    warn_if_unspaced(texts)
+    augmenter = Augmenter(augmentation, _rewritten, augmentation.text_rewriter(texts))
+    for number, record in enumerate(records):
         assert record.row
-        cells = list(record.row.cells)
-        if rewrite := augmentation.rewrite(number, copy):
-            for field, (name, position) in enumerate(record.row.positions.items()):
-                cells[position] = rewrite(record.text(name), field)
-        yield record.row._replace(cells=cells)
+        yield record.row
+        for copy in augmenter(by_row, _copies_of(number, augmentation)):
+            new = dict(zip(record.row.positions.values(), copy, strict=True))
+            yield record.row._replace(cells=[new.get(*x) for x in enumerate(record.row.cells)])
+
+
+def _copies_of(row: int, augmentation: Augmentation) -> list[Place]:
+    return [Place(row, 1 + copy) for copy in range(augmentation.copies)]
+
+
+def _with_paraphrases(
+    records: Sequence[Record],
+    augmentation: Augmentation,
+    translators: Sequence[str],
+    prompts: Sequence[str],
+) -> Iterator[Row]:
+    rows = [*map(_row_with_free_column, records)]
+    from roberta_jax.text.augment.back_translation import Translator, back_translate
+
+    there, back = map(Translator, translators, prompts)
+    rewriter = functools.partial(back_translate, there=there, back=back)
+    places = [place for row in range(len(rows)) for place in _copies_of(row, augmentation)]
+    copies = iter(Augmenter(augmentation, _rewritten, rewriter)([*map(_texts, records)], places))
+    for row in rows:
+        own = [next(copies) for _ in range(augmentation.copies)]
+        wordings = [texts if len(texts) > 1 else texts[0] for texts in own]
+        cell = json.dumps(wordings, ensure_ascii=False) if row.delimiter else wordings
+        yield row._replace(names=[*(row.names or ()), PARAPHRASES_COLUMN], cells=[*row.cells, cell])
+
+
+def _row_with_free_column(record: Record) -> Row:
+    if not (record.row and record.row.names):
+        raise record.error(
+            f"back-translation adds a column {PARAPHRASES_COLUMN!r}, so it needs a table with a "
+            "header."
+        )
+    if Columns([PARAPHRASES_COLUMN]).are_among(record.row.names):
+        raise record.error(f"there is a column {PARAPHRASES_COLUMN!r} already. Rename it.")
+    return record.row

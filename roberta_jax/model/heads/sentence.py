@@ -1,5 +1,6 @@
 """What the heads that give one answer for a whole sequence have in common."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax.numpy as jnp
@@ -57,11 +58,17 @@ class SequenceScorer(nnx.Module):
         self.head = layers(architecture.hidden_size, outputs, dropout_rate, rngs)
 
     def __call__(
-        self, input_ids: Tokens, example_ids: Tokens, starts: Slots, key: DropoutKey = None
+        self,
+        input_ids: Tokens,
+        example_ids: Tokens,
+        starts: Slots,
+        key: DropoutKey = None,
+        mix: Callable[[Array], Array] | None = None,
     ) -> Float[Array, "batch slot outputs"]:
+        """`mix` changes the examples' vectors on their way to the head."""
         encoder_key, head_key = split_key(key, 2)
         summaries = self.encoder.summaries(input_ids, example_ids, encoder_key, starts)
-        return self.head(summaries, head_key)
+        return self.head(mix(summaries) if mix else summaries, head_key)
 
 
 class SentenceHead(Head):

@@ -13,6 +13,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.tasks.classify.labels import is_numbered, one_spelling
 from roberta_jax.tasks.label_cells import class_name, single_label, without_unlabelled
 from roberta_jax.tasks.reading import Reader
+from roberta_jax.text.augment.paraphrases import PARAPHRASES_COLUMN, Paraphrases, read_paraphrases
 from roberta_jax.text.class_names import same_name, tidy
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.records import Record
@@ -36,6 +37,7 @@ class Labelled:
     where: str = dataclasses.field(default="", compare=False)
     # Every class in its file's own order, where the file has one.
     classes: Sequence[str] = dataclasses.field(default=(), compare=False)
+    paraphrases: Paraphrases = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -54,6 +56,7 @@ class LabelledTexts(Reader[Labelled]):
     # See `with_standard_names`.
     aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     is_id_optional: bool = False
+    reads_paraphrases: bool = False
 
     def __post_init__(self) -> None:
         if len(self.text_columns) > 2:
@@ -76,6 +79,8 @@ class LabelledTexts(Reader[Labelled]):
     def labelled_columns(self) -> Columns:
         texts, label = self.input_columns, self.label_column
         columns = dataclasses.replace(texts, required=(*texts.required, label), sparse=[label])
+        if self.reads_paraphrases:
+            columns = dataclasses.replace(columns, optional=(*texts.optional, PARAPHRASES_COLUMN))
         needs_id = self.id_column != ID_COLUMN and not self.is_id_optional
         return columns.with_id(self.id_column, is_required=needs_id)
 
@@ -135,13 +140,15 @@ class LabelledTexts(Reader[Labelled]):
     def _example(self, record: Record, label: Any, number: int, part: str = "") -> Labelled:
         columns = self.input_columns
         is_blank = label is None and all(map(record.is_empty, columns.required))
+        texts = ("",) * len(columns.required) if is_blank else self.parse_input(record).texts
         return Labelled(
-            ("",) * len(columns.required) if is_blank else self.parse_input(record).texts,
+            texts,
             label,
             record.values.get(self.id_column, number),
             part or self._part(record),
             record.where,
             record.class_names.get(self.label_column, ()),
+            read_paraphrases(record, len(texts)) if self.reads_paraphrases else (),
         )
 
     def _part(self, record: Record) -> str:

@@ -42,6 +42,9 @@ class TextTask(Supervised[Labelled]):
         if self.max_length < (least := LONGEST_FRAMING.size(2) + 2):
             raise InputError(f"data.max_length must be at least {least}, to hold a pair of texts.")
 
+    def why_not_augmented_by(self, method: str) -> str | None:
+        return None
+
     def augmented(self, example: Labelled, rewrite: Rewrite) -> Labelled:
         texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
         return dataclasses.replace(example, texts=texts)

@@ -6,10 +6,9 @@ import itertools
 import re
 from collections.abc import Callable
 
-from roberta_jax.errors import InputError
 from roberta_jax.tasks.tag.tagged import Span, Tagged
 from roberta_jax.tasks.tag.words import UNSPACED
-from roberta_jax.text.augment.augmentation import MARKS, Rewrite
+from roberta_jax.text.augment.augmentation import Rewrite
 
 _WORD = re.compile(r"\S+")
 # The spaces that splitting a text into words has added.
@@ -67,12 +66,7 @@ def _added_marks(text: str, rewritten: str) -> dict[int, str]:
     new_words, added = iter(rewritten.split()), {}
     for word in _WORD.finditer(text):
         added[word.start()] = ""
-        while (new := next(new_words, None)) != word[0]:
-            if new not in tuple(MARKS):
-                raise InputError(
-                    "This augment.method changes words, so their tags would be wrong. For tag, "
-                    "use aeda."
-                )
+        while (new := next(new_words)) != word[0]:
             added[word.start()] += f"{new} "
     return added
 

@@ -127,6 +127,11 @@ class Tag(Supervised[Tagged]):
             logger.info(f"{len(examples):,} texts give {len(units):,} windows.")
         return units
 
+    def why_not_augmented_by(self, method: str) -> str | None:
+        if method in ("eda", "unigram", "contextual"):
+            return "it changes words, so their tags would be wrong. Use aeda"
+        return super().why_not_augmented_by(method)
+
     def augmented(self, example: Tagged, rewrite: Rewrite) -> Tagged:
         return with_marks(example, rewrite)
 

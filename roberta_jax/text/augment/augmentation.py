@@ -1,45 +1,56 @@
-"""Which rows are rewritten, and AEDA (Karimi, Rossi and Prati, 2021), which adds punctuation."""
+"""Which rows are rewritten, and with which random numbers."""
 
 import dataclasses
 import logging
-import re
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from roberta_jax.errors import InputError
+from roberta_jax.text.augment.aeda import aeda
 from roberta_jax.text.augment.eda import Edits
+from roberta_jax.text.augment.unigram import UnigramNoise
 from roberta_jax.text.augment.wordnet import english_lexicon
-from roberta_jax.text.shuffling import random_bits, random_int
+from roberta_jax.text.shuffling import random_int
+from roberta_jax.wording import choice_among
 
 logger = logging.getLogger(__name__)
 
-MARKS = ".,!?;:"
-METHODS = ("none", "aeda", "eda")
-EDA_ALPHA = 0.1
-_WORD = re.compile(r"\S+")
-_COUNT, _PLACE, _MARK = range(3)
+# These need nothing but the texts.
+TEXT_METHODS = ("aeda", "eda", "unigram")
+METHODS = ("none", "repeat", *TEXT_METHODS, "contextual", "paraphrases", "mixup")
+# The share of words that a method changes, unless `alpha` gives another.
+_ALPHAS = {"eda": 0.1, "unigram": 0.2}
 # No language that spaces its words averages this many characters in each.
 MAX_CHARACTERS_PER_WORD = 12
 
 
-def aeda(text: str, key: int) -> str:
-    """For n words, insert 1 to floor(0.3 n) + 1 marks, as the authors' code does."""
-    starts = [word.start() for word in _WORD.finditer(text)]
-    seed = random_int(key)
-    count = 1 + random_int(_COUNT, after=seed) % (3 * len(starts) // 10 + 1)
-    ranks = random_bits(np.arange(len(starts)), after=random_int(_PLACE, after=seed))
-    marks = random_int(_MARK, after=seed)
-    parts, done = [], 0
-    for word in sorted(ranks.argsort()[:count].tolist()):
-        mark = MARKS[random_int(word, after=marks) % len(MARKS)]
-        parts += [text[done : starts[word]], mark, " "]
-        done = starts[word]
-    return "".join(parts) + text[done:]
+class Place(NamedTuple):
+    """Where in a run's stream a row occurs."""
+
+    row: int
+    copy: int
+    epoch: int = 0
+
+
+class Request(NamedTuple):
+    """One text to be rewritten."""
+
+    text: str
+    field: int  # Which of its example's texts it is.
+    place: Place
+    row_key: int
+
+    @property
+    def key(self) -> int:
+        return random_int(self.field, after=self.row_key)
 
 
 # Takes a text, and which of its example's texts it is.
 Rewrite = Callable[[str, int], str]
+# A copy of an example in which each text has been through a `Rewrite`.
+Augmented = Callable[[Any, Rewrite], Any]
+# Takes a whole batch's texts, because a model rewrites them far sooner together.
+Rewriter = Callable[[Sequence[Request]], list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,15 +59,24 @@ class Augmentation:
     # 0: every row changes anew each epoch. Otherwise, this many fixed copies beside the original.
     copies: int = 0
     seed: int = 0
-    alpha: float | None = None  # The share of words that EDA changes.
+    alpha: float | None = None
+    model: str = ""  # The masked language model of `contextual`, if not the starting one.
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise InputError(f"augment.method is {self.method!r}; choose {', '.join(METHODS)}.")
+            raise InputError(
+                f"augment.method is {self.method!r}. {choice_among(self.method, METHODS)}"
+            )
         if self.copies and not self.is_on:
             raise InputError("augment.copies needs a method: set augment.method=aeda.")
-        if self.alpha is not None and not (self.method == "eda" and 0 < self.alpha < 1):
-            raise InputError("augment.alpha is a share between 0 and 1, for the method eda only.")
+        if self.method == "repeat" and not self.copies:
+            raise InputError("augment.method=repeat needs augment.copies.")
+        if self.alpha is not None and not (self.method in _ALPHAS and 0 < self.alpha < 1):
+            raise InputError(
+                "augment.alpha is a share between 0 and 1, for the methods eda and unigram only."
+            )
+        if self.model and self.method != "contextual":
+            raise InputError("augment.model is for augment.method=contextual only.")
         if self.method == "eda":
             english_lexicon()  # If it is missing, say so before any work.
 
@@ -64,19 +84,62 @@ class Augmentation:
     def is_on(self) -> bool:
         return self.method != "none"
 
-    def rewrite(self, row: int, copy: int, epoch: int = 0) -> Rewrite | None:
-        """None leaves the row as it is."""
-        if not self.is_on or (self.copies and copy == 0):
+    def row_key(self, place: Place) -> int | None:
+        """None for an original, which stays as it is."""
+        if self.copies and place.copy == 0:
             return None
-        row_key = random_int(self.seed, row, copy if self.copies else epoch)
+        return random_int(self.seed, place.row, place.copy if self.copies else place.epoch)
 
-        def rewritten(text: str, field: int) -> str:
-            key = random_int(field, after=row_key)
-            if self.method == "aeda":
-                return aeda(text, key)
-            return Edits(key, self.alpha or EDA_ALPHA, english_lexicon()).any_one(text)
+    def text_rewriter(self, training_texts: Iterable[str]) -> Rewriter:
+        """For one of `TEXT_METHODS`."""
+        rewrite = self._rewrite_by_key(training_texts)
+        return lambda requests: [rewrite(request.text, request.key) for request in requests]
 
-        return rewritten
+    def _rewrite_by_key(self, training_texts: Iterable[str]) -> Callable[[str, int], str]:
+        if self.method == "aeda":
+            return aeda
+        alpha = self.alpha or _ALPHAS[self.method]
+        if self.method == "eda":
+            return lambda text, key: Edits(key, alpha, english_lexicon()).any_one(text)
+        return UnigramNoise(training_texts, alpha)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmenter:
+    """Without a `rewriter`, every text stays as it is."""
+
+    augmentation: Augmentation
+    augmented: Augmented
+    rewriter: Rewriter | None = None
+
+    def __call__(self, rows: Sequence[Any], places: Sequence[Place]) -> list[Any]:
+        if self.rewriter is None:
+            return [rows[place.row] for place in places]
+        requests = [
+            Request(text, field, place, key)
+            for place in places
+            if (key := self.augmentation.row_key(place)) is not None
+            for text, field in texts_of(rows[place.row], self.augmented)
+        ]
+        rewritten: dict[Place, dict[tuple[str, int], str]] = {}
+        for request, text in zip(requests, self.rewriter(requests), strict=True):
+            rewritten.setdefault(request.place, {})[request.text, request.field] = text
+        return [self._with_texts(rows[place.row], rewritten.get(place)) for place in places]
+
+    def _with_texts(self, row: Any, texts: dict[tuple[str, int], str] | None) -> Any:
+        return self.augmented(row, lambda text, field: texts[text, field]) if texts else row
+
+
+def texts_of(row: Any, augmented: Augmented) -> list[tuple[str, int]]:
+    """Each text that augmentation may change, with its field."""
+    texts = []
+
+    def note(text: str, field: int) -> str:
+        texts.append((text, field))
+        return text
+
+    augmented(row, note)
+    return texts
 
 
 def warn_if_unspaced(texts: Sequence[str]) -> None:
@@ -84,5 +147,5 @@ def warn_if_unspaced(texts: Sequence[str]) -> None:
     if sum(map(len, texts)) > MAX_CHARACTERS_PER_WORD * words:
         logger.warning(
             "This text has few spaces, and augmentation works on the words between them, so it "
-            "will change little. Segment the text into words first."
+            "will not work as meant. Segment the text into words first."
         )
