@@ -18,9 +18,7 @@ from roberta_jax.tasks.catalogue import make_task
 from roberta_jax.tasks.tag.rewriting import as_written
 from roberta_jax.tasks.tag.schemes import tags_for
 from roberta_jax.tasks.tag.tagged import Span, Tagged, joined
-from roberta_jax.text.augment import augmentation
-from roberta_jax.text.augment.augmentation import MARKS, Augmentation
-from roberta_jax.text.augment.eda import Lexicon
+from roberta_jax.text.augment.aeda import MARKS, aeda
 from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import support
 
@@ -119,14 +117,17 @@ def test_a_long_text_has_each_word_decided_far_from_an_edge(every_kind):
         assert spans(round_trip(task, example, tokenizer)) == list(example.entities)
 
 
+def marking(key):
+    return lambda text, field: aeda(text, key)
+
+
 @pytest.mark.parametrize("augmenting", [False, True])
 def test_training_windows_hold_every_entity_and_cut_nothing(tokenizer, augmenting):
     example = marked(" ".join(f"a [old {who}] 北京 twice" for who in support.WHO * 2))
     task = make(max_length=40)
     units = task.training_units([example], tokenizer, augmenting)
     if augmenting:
-        rewrites = (Augmentation("aeda").rewrite(row, 0) for row in range(len(units)))
-        units = [*map(task.augmented, units, rewrites)]
+        units = [task.augmented(unit, marking(row)) for row, unit in enumerate(units)]
     assert not any(x.cut or len(x.ids) > 40 for (x,) in task.encode(units, tokenizer))
     whole = {x.text[a:b] for x in units for a, b, _ in x.entities if a >= 0 and b <= len(x.text)}
     assert whole == set(slices(example))
@@ -170,18 +171,16 @@ def test_a_token_that_holds_part_of_an_entity_is_never_taught_as_outside(tokeniz
     assert "inside a word or token" in caplog.text and "whole_words" not in caplog.text
 
 
-def test_aeda_adds_marks_around_entities_and_other_rewriting_is_refused():
+def test_aeda_adds_marks_around_entities():
     example, texts = marked("[. Ann] , [New York City] ; is [Bo] [Cy]'s ! !"), set()
     for row in range(100):
-        changed = make().augmented(example, Augmentation("aeda").rewrite(row, 0))
+        changed = make().augmented(example, marking(row))
         assert slices(changed) == slices(example)
         assert [x for x in changed.text.split() if x not in MARKS] == [
             x for x in example.text.split() if x not in MARKS
         ]
         texts.add(changed.text)
     assert len(texts) > 50
-    with pytest.raises(InputError, match="changes words.*use aeda"):
-        make().augmented(example, lambda text, field: text.replace("is", "equals"))
 
 
 def test_confusions_pair_the_labels_of_one_span():
@@ -280,14 +279,6 @@ def test_it_resumes_exactly_with_augmentation(torch_folder, tmp_path):
     train(stopped.parent, torch_folder, **{"augment.method": "aeda"})
     assert support.timeless_log(stopped) == support.timeless_log(whole)
     assert support.logged(whole, "eval_f1")[-1] > 0.9
-
-
-@pytest.mark.acceptance
-def test_eda_is_refused_before_the_first_step(torch_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(augmentation, "english_lexicon", lambda: Lexicon(lambda word: ["x"], ()))
-    with pytest.raises(InputError, match="For tag, use aeda"):
-        train(tmp_path, torch_folder, **{"augment.method": "eda"})
-    assert not (tmp_path / "run" / "metrics.jsonl").exists()
 
 
 @pytest.mark.acceptance

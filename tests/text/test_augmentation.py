@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import roberta_jax
-from roberta_jax.text.augment.augmentation import Augmentation, aeda
+from roberta_jax.text.augment.aeda import aeda
+from roberta_jax.text.augment.augmentation import Augmentation, Augmenter, Place
 from roberta_jax.text.shuffling import permute, random_bits, random_int
 from tests.support import WHO, read_json_lines, write_json_lines
 
@@ -48,19 +49,25 @@ def test_marks_and_places_are_equally_likely():
     assert min(stats.chisquare(list(x.values())).pvalue for x in (marks, places)) > 0.001
 
 
+def marked(text, place, field=0, **settings):
+    augmentation = Augmentation("aeda", **settings)
+    augmenter = Augmenter(
+        augmentation, lambda row, rewrite: rewrite(row, field), augmentation.text_rewriter(())
+    )
+    return augmenter([text] * (place.row + 1), [place])[0]
+
+
 def test_fresh_marks_change_by_epoch_and_copies_do_not():
     text = " ".join(WHO * 3)
-    fresh, fixed = Augmentation("aeda"), Augmentation("aeda", copies=2)
-    assert len({fresh.rewrite(5, 0, epoch)(text, 0) for epoch in range(4)}) == 4
-    assert len({fixed.rewrite(5, 1, epoch)(text, 0) for epoch in range(4)}) == 1
-    assert fixed.rewrite(5, 2)(text, 0) != fixed.rewrite(5, 1)(text, 0)
-    assert fixed.rewrite(5, 0) is None
+    assert len({marked(text, Place(5, 0, epoch)) for epoch in range(4)}) == 4
+    assert len({marked(text, Place(5, 1, epoch), copies=2) for epoch in range(4)}) == 1
+    original, first, second = (marked(text, Place(5, copy), copies=2) for copy in range(3))
+    assert text == original != first != second
 
 
 def test_the_marks_are_those_of_the_first_release():
     text = "The baker carried a lantern to the old mill before dawn on Thursday"
-    rewrites = [Augmentation("aeda", seed=7).rewrite(row, 0, epoch=row) for row in range(3)]
-    assert [rewrite(text, row % 2) for row, rewrite in enumerate(rewrites)] == [
+    assert [marked(text, Place(row, 0, row), row % 2, seed=7) for row in range(3)] == [
         "The baker carried ? a : lantern to the old mill , before dawn on Thursday",
         "The baker carried a ? lantern to the old mill before dawn on Thursday",
         "The baker carried a lantern to the old mill , before dawn ? on Thursday",
