@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from roberta_jax.workflows.predict import predict
     from roberta_jax.workflows.prepare import prepare
     from roberta_jax.workflows.pretrain import pretrain
+    from roberta_jax.workflows.settings import settings
     from roberta_jax.workflows.tokenizer import train_tokenizer
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "prepare",
     "pretrain",
     "report",
+    "settings",
     "submission",
     "sweep",
     "train_tokenizer",

@@ -21,6 +21,7 @@ Report = Callable[[int, str], None]
 
 
 _last_report_time = 0.0
+_compilations = 0
 
 
 class StderrHandler(logging.Handler):
@@ -78,14 +79,42 @@ def last_report_time() -> float:
     return _last_report_time
 
 
+def note_compiling() -> None:
+    """The work between the last report and the next includes compiling, so it shows no pace."""
+    global _compilations
+    _compilations += 1
+
+
+class Pace:
+    """The time that is left, from the stretches between reports in which nothing was compiled."""
+
+    def __init__(self, total: int | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self._total, self._clock = total, clock
+        self._seconds, self._amount = 0.0, 0
+        self._last: tuple[float, int, int] | None = None
+
+    def left(self, done: int) -> str:
+        """Call it at every report. Empty until a stretch has been timed."""
+        now, last = self._clock(), self._last
+        self._last = now, done, _compilations
+        if last and last[2] == _compilations:
+            self._seconds += now - last[0]
+            self._amount += done - last[1]
+        if self._total is None or not self._amount:
+            return ""
+        seconds = round(self._seconds / self._amount * (self._total - done))
+        return f"{datetime.timedelta(seconds=seconds)} left"
+
+
 @contextlib.contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Report]:
+    pace = Pace(total)
     with _display(title, total, done) as show:
 
         def report(amount: int, note: str) -> None:
             global _last_report_time
             _last_report_time = time.monotonic()
-            show(amount, note)
+            show(amount, ", ".join(filter(None, [note, pace.left(amount)])))
 
         yield report
 
@@ -104,11 +133,9 @@ def _display(title: str, total: int | None, done: int) -> Iterator[Report]:
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TextColumn("{task.description}", markup=False),
-        bars.TimeRemainingColumn(),
         console=console,
         transient=True,
         redirect_stdout=False,
-        speed_estimate_period=600,
     ) as bar:
         task = bar.add_task("", total=total, completed=done)
         yield lambda amount, note: bar.update(task, completed=amount, description=note)
@@ -139,19 +166,11 @@ def _line_reporter(
     title: str, total: int | None, seconds: float, show: Callable[[str, int], None]
 ) -> Report:
     shown = time.monotonic()
-    first: tuple[float, int] | None = None  # Timing starts here, after any compiling.
 
     def report(done: int, note: str) -> None:
-        nonlocal shown, first
-        now = time.monotonic()
-        started, initial = first = first or (now, done)
-        if now - shown < seconds or done == initial:
-            return
-        shown = now
-        if total is None:
-            show(f"{title} {done:,} {note}", done)
-            return
-        left = datetime.timedelta(0, round((now - started) * (total - done) / (done - initial)))
-        show(f"{title} {done:,}/{total:,} {note} {left} left", done)
+        nonlocal shown
+        if (now := time.monotonic()) - shown >= seconds:
+            shown = now
+            show(f"{title} {done:,}{'' if total is None else f'/{total:,}'} {note}", done)
 
     return report

@@ -1,7 +1,8 @@
 """For messages to the user."""
 
 import difflib
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 
 # Of difflib's likeness from 0 to 1: a slip of the finger, rather than another word.
 NEAR = 0.8
@@ -23,3 +24,18 @@ def nearest(given: str, known: Collection[str]) -> str | None:
 def choice_among(given: str, known: Collection[str]) -> str:
     near = nearest(given, known)
     return f"Did you mean {near}?" if near else f"Choose from {', '.join(known)}."
+
+
+def markdown_text(text: str) -> str:
+    """The user's text, so that none of it acts as Markdown or HTML."""
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_row(cells: Iterable[object]) -> str:
+    return f"| {' | '.join(map(_cell, cells))} |"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:#.4g}".rstrip(".")
+    return "" if value is None else markdown_text(str(value))

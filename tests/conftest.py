@@ -115,5 +115,5 @@ def trained_run(prepared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def data():
     if not support.DATA.is_dir():
-        pytest.skip("The public data sets are not in ../shared/data.")
+        pytest.skip("Set ROBERTA_JAX_TEST_DATA to the public data sets; see docs/testing.md.")
     return support.DATA

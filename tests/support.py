@@ -19,7 +19,7 @@ from roberta_jax.checkpoints.run_folder import RunFolder
 from roberta_jax.storage import as_path
 
 ROOT = pathlib.Path(__file__).parent.parent
-DATA = ROOT.parent / "shared" / "data"
+DATA = pathlib.Path(os.environ.get("ROBERTA_JAX_TEST_DATA") or ROOT.parent / "shared" / "data")
 
 EXACT = {"train.precision": "float32", "model.dropout": 0, "model.attention_dropout": 0}
 SMALL = EXACT | {

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +12,9 @@ import numpy as np
 
 from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded
 from roberta_jax.batching.layouts import Layouts, sizes_of
-from roberta_jax.batching.shapes import Capacity
+from roberta_jax.batching.shapes import Capacity, Shape
 from roberta_jax.text.augment.augmentation import Augmenter, Place
 from roberta_jax.text.shuffling import permute, random_bits
-from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 SAMPLE_BATCHES, SAMPLE_EXAMPLES = 64, 8192
 # A run this short is planned whole, since a batch that fits no shape costs a compilation.
 SHORT_RUN = 256
+FEW_BATCHES = 5
 
 
 class Extent(NamedTuple):
@@ -96,9 +97,13 @@ class TrainingSet:
         layouts = Layouts.choose(samples, longest, sequences, capacity, pack, examples, updates)
         real = sum(size for sizes in samples for example in sizes for size in example)
         padding = 1 - real / sum(layouts.fit(sizes)[0].tokens for sizes in samples)
-        shapes = counted(len(layouts.shapes), "shape")
-        logger.info(f"Batches take {shapes}, with about {padding:.0%} padding.")
+        logger.info(f"About {padding:.0%} of a batch is padding.")
         return layouts
+
+    def usual_shape(self, layouts: Layouts) -> Shape:
+        """The commonest among the first few batches."""
+        batches = map(self._for_planning().encoded, range(FEW_BATCHES))
+        return statistics.mode(layouts.fit(sizes_of(batch))[0] for batch in batches)
 
     def _for_planning(self) -> "TrainingSet":
         """A language model's words are slow to get, and about as long as those they replace."""

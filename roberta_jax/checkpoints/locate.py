@@ -156,6 +156,8 @@ class _Snapshot:
             )
             if known is not None:
                 return Path(known) if isinstance(known, str) else None
+        if file.endswith(".safetensors") and not self.unreachable:
+            logger.info(f"Downloading {file} of {self.repository} from the Hugging Face hub.")
         path = self._download(file, self.revision)
         if path and self.folder and self.folder not in path.parents:  # The branch has moved on.
             path = self._download(file, self.folder.name)

@@ -1,66 +1,113 @@
-"""An export's README.md: how to load the model, and the data and settings that made it."""
+"""An export's README.md: the hub's metadata, how to use the model, its scores and what made it."""
 
 import json
+import math
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
+from huggingface_hub import EvalResult, ModelCardData
+
+from roberta_jax.checkpoints.card_snippets import snippet
 from roberta_jax.checkpoints.run_folder import affecting_results
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
+from roberta_jax.wording import markdown_row, markdown_text
+
+_PURPOSES = {"fill-mask": "masked words", "other": "a task of its own"}
 
 
 def model_card(model: StoredModel, head: Head) -> str:
-    size, (library, usage) = model.architecture, _library_and_usage(head)
+    size, evaluation, history = model.architecture, model.read_evaluation(), model.read_history()
+    title = f"{size.title} for {_PURPOSES.get(head.pipeline, head.pipeline.replace('-', ' '))}"
+    exported = head.export_scores(evaluation)
+    scores = _scores(evaluation if exported is None else exported)
+    settings = {key: x for key, x in affecting_results(model.config).items() if x is not None}
     scored_on = "the dev set that chose these weights" if head.is_finetuned else "held-out text"
-    settings = affecting_results(model.config)
     sections = {
-        "Labels": head.labels,
-        "What led to it, oldest first": model.read_history(),
-        **_scores(model.read_evaluation(), head, scored_on),
-        "Settings": {key: x for key, x in settings.items() if x is not None},
+        "Use": f"```python\n{snippet(model, head)}```",
+        f"Scores on {scored_on}": _score_table(scores),
+        "Scores by class": _class_table(evaluation.get("eval_per_class", {})),
+        "The run's scores, with a part of the head that this model lacks": _score_table(
+            {} if exported is None else _scores(evaluation)
+        ),
+        "Labels": _block(head.labels),
+        "What led to it, oldest first": _block(history),
+        "Settings": _block(settings),
     }
-    is_short = model.trained_length and model.trained_length < size.max_length
-    seen = f" but was trained on at most {model.trained_length}" if is_short else ""
-    opening = f"""\
-        ---
-        library_name: {library}
-        pipeline_tag: {head.pipeline}
-        tags: [{size.model_types[0]}, roberta_jax]
-        ---
-
-        A {size.title} model of {size.layers} layers of width {size.hidden_size}, which reads up to
-        {size.max_length} tokens{seen}. It was exported by roberta_jax.
-        """
-    parts = [_section(title, content) for title, content in sections.items() if content]
-    return "\n".join([textwrap.dedent(opening), f"```python\n{usage}\n```\n", *parts])
+    parts = [
+        f"---\n{_metadata(model, head, title, scores).to_yaml()}\n---",
+        f"# {title}",
+        _summary(model),
+        *(f"## {heading}\n\n{text}" for heading, text in sections.items() if text),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
-def _library_and_usage(head: Head) -> tuple[str, str]:
-    if isinstance(head, Embedding):
-        return "sentence-transformers", (
-            "from sentence_transformers import SentenceTransformer\n\n"
-            "vectors = SentenceTransformer(folder).encode(texts)"
-        )
-    model_class = f"AutoModel{head.transformers_class}"
-    return "transformers", (
-        f"from transformers import {model_class}, AutoTokenizer\n\n"
-        f"model = {model_class}.from_pretrained(folder)\n"
-        "tokenizer = AutoTokenizer.from_pretrained(folder)"
+def _metadata(
+    model: StoredModel, head: Head, title: str, scores: Mapping[str, float]
+) -> ModelCardData:
+    data = "dev set" if head.is_finetuned else "held-out text"
+    results = [
+        EvalResult(head.pipeline, "custom", data, metric_type=name, metric_value=value)
+        for name, value in scores.items()
+    ]
+    origin = _origin(model).partition("@")[0]
+    return ModelCardData(
+        library_name="sentence-transformers" if isinstance(head, Embedding) else "transformers",
+        pipeline_tag=head.pipeline,
+        tags=[model.architecture.model_types[0], "roberta_jax"],
+        # Only a hub name keeps its slash in a history. The hub refuses a name that it lacks.
+        base_model=origin if "/" in origin else None,
+        metrics=[*scores] or None,
+        model_name=title if results else None,
+        eval_results=results or None,
     )
 
 
-def _scores(evaluation: dict[str, Any], head: Head, scored_on: str) -> dict[str, Any]:
-    """The scores of the exported weights come first, under the usual title and names."""
-    if (own := head.export_scores(evaluation)) is None:
-        return {f"Scores on {scored_on}": evaluation}
+def _origin(model: StoredModel) -> str:
+    return next((entry.get("model", "") for entry in model.read_history()), "")
+
+
+def _summary(model: StoredModel) -> str:
+    size, origin = model.architecture, _origin(model)
+    sentences = [f"It has {size.layers} layers of width {size.hidden_size}."]
+    if origin:
+        sentences.append(f"It began as {markdown_text(origin)}.")
+    sentences.append(f"It reads up to {size.max_length} tokens.")
+    if model.trained_length and model.trained_length < size.max_length:
+        sentences.append(f"It was trained on at most {model.trained_length}.")
+    return " ".join([*sentences, "It was exported by roberta_jax."])
+
+
+def _scores(evaluation: Mapping[str, Any]) -> dict[str, float]:
+    """Whole numbers are counts."""
     return {
-        f"Scores on {scored_on}": own,
-        "The run's scores, with a part of the head that this model lacks": evaluation,
+        name.removeprefix("eval_"): value
+        for name, value in evaluation.items()
+        if isinstance(value, float) and math.isfinite(value)
     }
 
 
-def _section(title: str, content: Any) -> str:
+def _score_table(scores: Mapping[str, float]) -> str:
+    return _table(["Score", "Value"], [*map(list, scores.items())])
+
+
+def _class_table(per_class: Any) -> str:
+    """A task of the user's may have something else under that name."""
+    by_class = per_class if isinstance(per_class, dict) else {}
+    rows = {name: own for name, own in by_class.items() if isinstance(own, dict)}
+    columns = [*next(iter(rows.values()), ())]
+    return _table(["Class", *columns], [[x, *map(own.get, columns)] for x, own in rows.items()])
+
+
+def _table(titles: list[str], rows: list[list[Any]]) -> str:
+    lines = [markdown_row(titles), "|---" * len(titles) + "|", *map(markdown_row, rows)]
+    return "\n".join(lines) if rows else ""
+
+
+def _block(content: Any) -> str:
     """In an indented block, the user's names and labels cannot act as Markdown."""
-    block = textwrap.indent(json.dumps(content, indent=2, ensure_ascii=False), "    ")
-    return f"## {title}\n\n{block}\n"
+    text = json.dumps(content, indent=2, ensure_ascii=False)
+    return textwrap.indent(text, "    ") if content else ""

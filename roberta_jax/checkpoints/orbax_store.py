@@ -56,6 +56,14 @@ class CheckpointStore:
         (self.path(step) / COMMIT_FILE).unlink(missing_ok=True)
         self.path(step).rmtree(missing_ok=True)
 
+    def has_optimizer(self, step: int) -> bool:
+        with reaching(self.path(step)):
+            return exists(self.path(step) / "optimizer")
+
+    def remove_optimizer(self, step: int) -> None:
+        if self.has_optimizer(step):
+            (self.path(step) / "optimizer").rmtree()
+
     def keep_only(self, steps: Collection[int]) -> None:
         """Also clears what killed saves left behind."""
         for path in self._entries():

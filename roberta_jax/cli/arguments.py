@@ -1,16 +1,19 @@
 """The commands and their flags. Each flag is named as the workflow's argument."""
 
 import argparse
+import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.cli import launch
+from roberta_jax.cli.examples import example
+from roberta_jax.configs import sweeps
 from roberta_jax.errors import InputError
 
 OVERRIDE_PREFIX = "--config."
 TAKES_OVERRIDES = (
     *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict"),
-    *("check", "plan", "sweep", "submission"),
+    *("check", "plan", "sweep", "submission", "settings"),
 )
 
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
@@ -18,12 +21,21 @@ _MODELS = f"{_MODEL}; several, joined by commas, are an ensemble"
 _TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
 _SHEET = ".csv, .tsv, .jsonl or .parquet"
 _TASK = "a preset, or the FILE.py of your own task (default: the model's)"
-_OVERRIDES = "--config.KEY=VALUE overrides a setting; docs/configuration.md lists the keys."
+_OVERRIDES = (
+    "--config.KEY=VALUE changes a setting. `roberta-jax settings PRESET` lists the\n"
+    "keys, and docs/configuration.md explains them.\n\n"
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="roberta-jax", description="Train a RoBERTa encoder on JAX.", allow_abbrev=False
+        prog="roberta-jax",
+        description="Train a RoBERTa encoder on JAX.",
+        epilog="`roberta-jax COMMAND --help` gives a command's flags and an example.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="print the version", default=argparse.SUPPRESS
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -32,7 +44,8 @@ def build_parser() -> argparse.ArgumentParser:
             name,
             help=summary,
             description=summary,
-            epilog=_OVERRIDES if name in TAKES_OVERRIDES else None,
+            epilog=_OVERRIDES * (name in TAKES_OVERRIDES) + example(name),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
             # A flag that is not given takes the Python function's default.
             argument_default=argparse.SUPPRESS,
@@ -97,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--out", required=True, metavar="DIR")
     export.add_argument("--task", metavar="FILE.py", help="the config, if the head is your own")
 
-    augment = command("augment", "Print a file with augmented copies of its rows.")
+    augment = command("augment", "Print a file with augmented copies or paraphrases of its rows.")
     augment.add_argument("file", metavar="FILE", help="CSV, TSV, JSON Lines or text lines")
     augment.add_argument(
         "--method", choices=("aeda", "eda", "unigram", "back-translation"), help="default: aeda"
@@ -116,6 +129,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_text_columns(augment)
     augment.add_argument("--header", action="store_true", help="with columns given by position")
 
+    settings = command("settings", "List the presets, or one's keys and values.", False)
+    settings.add_argument(
+        "config", nargs="?", default=None, metavar="PRESET", help="or FILE.py[:VARIANT]"
+    )
+
     plan = command("plan", "Compile a train step and report its memory, without any data.", False)
     _add_config(plan, "pretrain:base")
     plan.add_argument("--topology", help="an absent TPU, as in v5e:16x16 (default: local devices)")
@@ -128,7 +146,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     sweep = command("sweep", "Train a grid of settings and seeds; the same command resumes.")
-    sweep.add_argument("spec", metavar="SPEC", help="a name in docs/experiments.md, or FILE.py")
+    sweep.add_argument("spec", metavar="SPEC", help=f"{', '.join(sweeps.VARIANTS)}, or FILE.py")
     sweep.add_argument(
         "--data", required=True, metavar="PATH", help="the sweep's file, or its data's folder"
     )
@@ -151,8 +169,15 @@ def build_parser() -> argparse.ArgumentParser:
     submission.add_argument("--out", required=True, metavar="FILE")
 
     summary = "Run a command on a Cloud TPU pod or a Slurm cluster."
-    launch.add_arguments(commands.add_parser("launch", help=summary, description=summary))
+    launch.add_arguments(command("launch", summary, False))
     return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        versions = (f"{x} {importlib.metadata.version(x)}" for x in ("roberta-jax", "jax"))
+        print(", ".join(versions))
+        parser.exit()
 
 
 class _ByTask(argparse.Action):

@@ -3,18 +3,25 @@
 import argparse
 import json
 
+from roberta_jax.cli.examples import example
 from roberta_jax.errors import InputError
 
-_COMMAND_HELP = "The command to run follows `--`, as in `-- pretrain --config pretrain:base ...`."
+_COMMAND_HELP = "The command to run follows `--`.\n\n"
 _DRY_RUN_HELP = "print the commands and the script, and change nothing"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="launch_action", required=True, metavar="ACTION")
 
-    tpu = actions.add_parser(
-        "tpu", help="run a command on a Cloud TPU pod, or reattach to it", epilog=_COMMAND_HELP
-    )
+    def add(action: str, purpose: str, note: str = "") -> argparse.ArgumentParser:
+        return actions.add_parser(
+            action,
+            help=purpose,
+            epilog=note + example(f"launch {action}"),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    tpu = add("tpu", "run a command on a Cloud TPU pod, or reattach to it", _COMMAND_HELP)
     tpu.add_argument("name", metavar="NAME", help="a name for the pod")
     tpu.add_argument("--zone", required=True, help="such as us-west4-a")
     tpu.add_argument("--type", required=True, help="such as v5litepod-64")
@@ -30,9 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     tpu.add_argument("--dry-run", action="store_true", help=_DRY_RUN_HELP)
 
-    slurm = actions.add_parser(
-        "slurm", help="submit a command as a Slurm job that requeues itself", epilog=_COMMAND_HELP
-    )
+    slurm = add("slurm", "submit a command as a Slurm job that requeues itself", _COMMAND_HELP)
     slurm.add_argument("--nodes", type=int, required=True, metavar="N", help="one process each")
     slurm.add_argument("--gpus-per-node", type=int, required=True, metavar="G", help="0 for CPUs")
     slurm.add_argument("--time", required=True, help="the limit of each turn, such as 12:00:00")
@@ -50,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "logs": "print the logs of a TPU launch",
         "delete": "delete the pod of a TPU launch",
     }.items():
-        actions.add_parser(action, help=purpose).add_argument("name", metavar="NAME")
+        add(action, purpose).add_argument("name", metavar="NAME")
 
 
 def run(arguments: argparse.Namespace, command: list[str]) -> int:

@@ -90,7 +90,12 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
         result = workflow(**given)
         if command == "evaluate" and stdout.isatty() and sys.stderr.isatty():
             result.pop("per_class", None)  # It has been shown as a table.
-        _print(result, stdout, 2 if stdout.isatty() or "show" in given else None)
+        is_for_reading = stdout.isatty() or "show" in given or command == "settings"
+        _print(result, stdout, 2 if is_for_reading else None)
+        if command in _TRAINING and command != "demo" and process.speaks_for_the_job():
+            from roberta_jax.cli.next_steps import next_steps
+
+            logger.info(next_steps(command, given))
     stdout.flush()
     return FAILED if command == "check" and not result["passed"] else 0
 

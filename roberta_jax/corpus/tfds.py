@@ -1,6 +1,7 @@
 """Records from TensorFlow Datasets."""
 
 import inspect
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from roberta_jax.corpus.tensorflow import import_tensorflow
 from roberta_jax.errors import InputError
 from roberta_jax.text.readers.records import Record
+
+logger = logging.getLogger(__name__)
 
 PREFIX = "tfds:"
 
@@ -32,6 +35,7 @@ def read_tfds(source: str, split: str) -> Iterator[Record]:
             # TFDS would miss them only after the download, and name one at a time.
             if missing and not tfds.is_dataset_on_gcs(builder.info.full_name):
                 raise _needs_packages(source, missing)
+            logger.info(f"Downloading and preparing {source}.")
             builder.download_and_prepare()
         dataset = builder.as_dataset(split=split, shuffle_files=False)
     except InputError:

@@ -1,23 +1,26 @@
 """A table and plots of any runs, beside the published numbers."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.run_folder import is_run_folder
 from roberta_jax.corpus.sources import as_sources
 from roberta_jax.errors import InputError
-from roberta_jax.experiments.plots import plot_curves, plot_scores
+from roberta_jax.experiments.confusions import dev_confusions
+from roberta_jax.experiments.plots import plot_confusions, plot_curves, plot_scores
 from roberta_jax.experiments.results import EXPORT_METRIC, by_setting, read_result, summarize
 from roberta_jax.outputs import refuse_to_replace, writing_together
 from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json, write_whole
-from roberta_jax.wording import counted
+from roberta_jax.wording import counted, markdown_row
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("task", "setting", "metric", "median", "min", "max", "published")
 TABLE_FILE, PAGE_FILE = "report.json", "report.md"
+
+# One setting, as report.json has it.
+Row = dict[str, Any]
 
 
 def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report") -> dict[str, Any]:
@@ -32,17 +35,19 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report") -> dic
         logger.warning(
             f"No score yet for {counted(len(unfinished), 'run')}, such as {unfinished[0].folder}."
         )
-    rows, groups, pictures = summarize(results), by_setting(results), {}
-    for task, metric in dict.fromkeys((row["task"], row["metric"]) for row in rows):
-        chosen = [row for row in rows if (row["task"], row["metric"]) == (task, metric)]
-        curves = {}
-        for setting in (row["setting"] for row in chosen):
-            curves[setting] = [run.curve for run in groups[task, setting]]
-            if any(exported := [run.export_curve for run in groups[task, setting]]):
-                curves[f"{setting}, exported"] = exported
-        curves_name, scores_name = _picture_names(task, metric)
-        pictures[curves_name] = plot_curves(curves, task, metric)
-        pictures[scores_name] = plot_scores(chosen, task, metric)
+    rows, groups = summarize(results), by_setting(results)
+    pictures: dict[str, bytes] = {}
+    for row in rows:
+        if confusions := dev_confusions(groups[row["task"], row["setting"]]):
+            row["confusions"] = confusions
+    for (task, metric), chosen in _by_task_and_metric(rows).items():
+        runs_of = {row["setting"]: groups[task, row["setting"]] for row in chosen}
+        drawn = [plot_curves(runs_of, task, metric), plot_scores(chosen, task, metric)]
+        if best := _best_classifier(chosen):
+            finished = counted(_finished(best), "run")
+            title = f"Dev set: {best['setting']}, {finished}"
+            drawn.append(plot_confusions(best["confusions"], title))
+        pictures |= dict(zip(_picture_names(task, metric, chosen), drawn, strict=True))
     folder, names = as_path(out), [PAGE_FILE, TABLE_FILE, *pictures]
     if not _holds_untouched_report(folder):
         refuse_to_replace(folder, names, "--out")
@@ -63,8 +68,24 @@ def _holds_untouched_report(folder: Path) -> bool:
         return False
 
 
-def _picture_names(task: str, metric: str) -> list[str]:
-    return [f"{task.replace(':', '-')}-{metric}-{kind}.png" for kind in ("curves", "scores")]
+def _by_task_and_metric(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["task"], row["metric"]), []).append(row)
+    return groups
+
+
+def _best_classifier(rows: Sequence[Row]) -> Row | None:
+    return max((x for x in rows if "confusions" in x), key=lambda x: x["median"], default=None)
+
+
+def _finished(row: Row) -> int:
+    return sum(run["score"] is not None for run in row["runs"])
+
+
+def _picture_names(task: str, metric: str, rows: Sequence[Row]) -> list[str]:
+    kinds = ["curves", "scores", *(["confusions"] if _best_classifier(rows) else [])]
+    return [f"{task.replace(':', '-')}-{metric}-{kind}.png" for kind in kinds]
 
 
 def _run_folders(folder: Path) -> Iterator[Path]:
@@ -75,29 +96,18 @@ def _run_folders(folder: Path) -> Iterator[Path]:
             yield from _run_folders(inner)
 
 
-def _page(rows: Sequence[dict[str, Any]]) -> str:
+def _page(rows: Sequence[Row]) -> str:
     return "\n".join(_markdown(rows)) + "\n"
 
 
-def _markdown(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _markdown(rows: Sequence[Row]) -> Iterator[str]:
     titles = {column: column.capitalize() for column in _COLUMNS}
     if any(EXPORT_METRIC in row for row in rows):
         titles[EXPORT_METRIC] = f"Median of the exports ({EXPORT_METRIC})"
-    yield _line([*titles.values(), "Finished runs"])
+    yield markdown_row([*titles.values(), "Finished runs"])
     yield "|---" * (len(titles) + 1) + "|"
     for row in rows:
-        finished = sum(run["score"] is not None for run in row["runs"])
-        yield _line([*map(row.get, titles), f"{finished} of {len(row['runs'])}"])
-    for task, metric in dict.fromkeys((row["task"], row["metric"]) for row in rows):
-        for name in _picture_names(task, metric):
+        yield markdown_row([*map(row.get, titles), f"{_finished(row)} of {len(row['runs'])}"])
+    for (task, metric), chosen in _by_task_and_metric(rows).items():
+        for name in _picture_names(task, metric, chosen):
             yield f"\n![{name.removesuffix('.png')}]({name})"
-
-
-def _line(cells: Sequence[Any]) -> str:
-    return f"| {' | '.join(map(_cell, cells))} |"
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(value.split()))
-    return "" if value is None else f"{value:#.4g}".rstrip(".")

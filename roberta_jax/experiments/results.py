@@ -6,7 +6,7 @@ import hashlib
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, affecting_results
 from roberta_jax.configs.published import RELEASED_MODELS
@@ -14,11 +14,17 @@ from roberta_jax.runs.config import task_defaults
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import Path, read_json
-from roberta_jax.training.logs import METRICS_FILE
+from roberta_jax.training.logs import read_log
 
 SWEEP_FILE = "sweep.json"
 # A SQuAD 2.0 run scores with a classifier that its export lacks. This is the export's F1.
 EXPORT_METRIC = "null_span_f1"
+
+
+class Point(NamedTuple):
+    tokens_seen: int
+    epoch: float | None  # None unless it is of a fine-tuning run whose length is in epochs.
+    value: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,20 +38,20 @@ class Result:
     metric: str
     score: float | None  # None until it is finished.
     published: float | None
-    # The metric at each evaluation, by the number of tokens seen.
-    curve: list[tuple[int, float]]
+    curve: list[Point]  # The metric at each evaluation.
     # The same for `EXPORT_METRIC`, if the run has it.
     export_score: float | None
-    export_curve: list[tuple[int, float]]
+    export_curve: list[Point]
+    training_loss: list[Point]
+    # In pretraining, the held-out loss of guessing tokens by their frequency alone.
+    unigram_loss: float | None
 
 
 def read_result(folder: Path) -> Result:
-    record, log = RunFolder(folder).read(), folder / METRICS_FILE
+    record, log = RunFolder(folder).read(), read_log(folder)
     note = read_json(folder / SWEEP_FILE) if (folder / SWEEP_FILE).exists() else {}
-    # A running job's last line may be half written.
-    lines = log.read_text().split("\n")[:-1] if log.exists() else []
     chosen_by = record.metric or _metric_of_version_1(record)
-    rows = [row for row in map(json.loads, lines) if f"eval_{chosen_by}" in row]
+    rows = [row for row in log if f"eval_{chosen_by}" in row]
     scores = note.get("scores", {})
     if not note and rows and rows[-1]["step"] == record.steps:
         best = rows[-1] if record.config["task"] == "mlm" else _kept_row(rows, chosen_by)
@@ -57,8 +63,14 @@ def read_result(folder: Path) -> Result:
     released = RELEASED_MODELS.get(size, {}) if init else {}
     published = note.get("published") or released.get(record.config["task"])
 
-    def curve(name: str) -> list[tuple[int, float]]:
-        return [(row["tokens_seen"], row[f"eval_{name}"]) for row in rows if f"eval_{name}" in row]
+    epochs = None if record.config["task"] == "mlm" else record.config["train.epochs"]
+
+    def curve(name: str) -> list[Point]:
+        return [
+            Point(row["tokens_seen"], epochs and epochs * row["step"] / record.steps, row[name])
+            for row in log
+            if name in row
+        ]
 
     return Result(
         folder,
@@ -69,9 +81,11 @@ def read_result(folder: Path) -> Result:
         metric,
         scores.get(metric),
         published,
-        curve(metric),
+        curve(f"eval_{metric}"),
         scores.get(EXPORT_METRIC),
-        curve(EXPORT_METRIC),
+        curve(f"eval_{EXPORT_METRIC}"),
+        curve("loss"),
+        rows[-1].get("eval_unigram_loss") if rows else None,
     )
 
 

@@ -16,6 +16,7 @@ from roberta_jax.training.protocols import Evaluation
 logger = logging.getLogger(__name__)
 
 DEV_FILE = "dev.jsonl"
+PREDICTIONS_STEM = "dev_predictions"
 # Not the run's seed: runs can be compared, or joined in an ensemble, only on rows that none saw.
 SPLIT_SEED = 0
 
@@ -71,10 +72,15 @@ class DevSet:
         content = self.task.predictions_file(self.examples, evaluation.predictions)
         write_whole(self._predictions_file, content)
 
-    def describe_choice(self, best: Mapping[str, Any]) -> None:
+    def describe_choice(self, best: Mapping[str, Any], last_step: int) -> None:
         margin = self.margin
         rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
-        logger.info(f"Kept step {best['step']:,}: {rule} the highest dev {self.metric}.")
+        logger.info(
+            f"Kept step {best['step']:,} in {self.run.path}, with a dev {self.metric} of "
+            f"{best[f'eval_{self.metric}']:.4f}: {rule} the highest score."
+        )
+        if best["step"] != last_step:
+            logger.info(f"The last step, {last_step:,}, stays too, for a longer run to go on from.")
         if remark := self.task.remark_on_best(best):
             logger.info(remark)
         if "eval_warning" in best:
@@ -89,4 +95,4 @@ class DevSet:
 
     @property
     def _predictions_file(self) -> Path:
-        return self.run.path / f"dev_predictions{self.task.predictions_suffix}"
+        return self.run.path / f"{PREDICTIONS_STEM}{self.task.predictions_suffix}"

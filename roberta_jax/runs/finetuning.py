@@ -85,7 +85,7 @@ def run_finetuning(
     runtime = make_runtime(settings, architecture, task.head, training=True)
     updates = count_steps(settings, len(training_set), training_set.batch_size)
     layouts = training_set.choose_layouts(runtime.capacity, settings.data.pack, updates)
-    runtime.describe_layout(layouts.shapes)
+    runtime.describe_layout(training_set.usual_shape(layouts))
     scored = task.cut_to(begun_with.get("dev_length", trained_length(start, longest)))
     runner = runtime.prediction_runner(scored, tokenizer, settings.data.pack)
     parts = (task, training_set, layouts, examples.dev, runner, runtime.devices)
@@ -109,7 +109,7 @@ def run_finetuning(
     )
     with claimed(run, identity, settings):
         best = train(run, plan).best_evaluation or {}
-    dev_set.describe_choice(best)
+    dev_set.describe_choice(best, updates)
     return best
 
 

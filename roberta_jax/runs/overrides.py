@@ -1,11 +1,11 @@
 """Check a setting's key and value. A value may be text, as on the command line."""
 
-import difflib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from roberta_jax.errors import InputError
+from roberta_jax.wording import nearest
 
 Overrides = Mapping[str, Any]
 
@@ -58,7 +58,7 @@ def with_overrides(
     changed = dict(values)
     for key, value in overrides.items():
         if key not in types:
-            raise InputError(f"Unknown config key {key}. Did you mean {_nearest(key, types)}?")
+            raise InputError(f"Unknown config key {key}. {_advice(key, types)}")
         changed[key] = _convert(key, value, types[key], values[key])
     lengths = [key for key in LENGTH_KEYS if key in overrides and changed[key] is not None]
     if len(lengths) == 2:
@@ -76,9 +76,22 @@ def refuse_keys(keys: Iterable[str], context: str) -> None:
         raise InputError(f"{key} has no effect on {context}. Leave it out.")
 
 
-def _nearest(key: str, known: Collection[str]) -> str:
-    same_name = (other for other in known if other.split(".")[-1] == key.split(".")[-1])
-    return next(same_name, difflib.get_close_matches(key, known, n=1, cutoff=0)[0])
+def _advice(key: str, known: Collection[str]) -> str:
+    """Names are compared without their sections, which would make any two of one look alike."""
+    section, _, name = key.replace("-", "_").lower().rpartition(".")
+    own_section_last = sorted(known, key=lambda other: other.startswith(f"{section}."))
+    by_name = {other.rpartition(".")[2]: other for other in own_section_last}
+    near = name if name in by_name else nearest(name, by_name)
+    meant = [near] if near else [other for other in by_name if _is_short_for(name, other)]
+    if len(meant) == 1:
+        return f"Did you mean {by_name[meant[0]]}?"
+    return "`roberta-jax settings PRESET` lists a preset's keys."
+
+
+def _is_short_for(short: str, name: str) -> bool:
+    """As `lr` is for `learning_rate`, and `eps` for `epsilon`."""
+    initials = "".join(word[:1] for word in name.split("_"))
+    return (len(short) > 1 and short == initials) or (len(short) > 2 and name.startswith(short))
 
 
 def _convert(key: str, value: Any, kind: type, current: Any) -> Any:

@@ -1,5 +1,6 @@
 """From settings and text to a pretraining run."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,9 @@ from roberta_jax.storage import PathLike
 from roberta_jax.tasks.mlm import corpora
 from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.text.tokenizers.formats import read_tokenizer
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
 
 _SIZES = ("layers", "hidden_size", "heads", "feed_forward_size")
 _MODERN = "model.modern_layers"
@@ -118,7 +122,11 @@ def run_pretraining(
             longest_row=task.max_length,
             start=start,
         )
-        return train(run, plan).evaluation or {}
+        evaluation = train(run, plan).evaluation or {}
+    *earlier, last = on_leader("listing checkpoints", run.checkpoints.steps)
+    others = f", and {counted(len(earlier), 'earlier checkpoint')}" if earlier else ""
+    logger.info(f"Kept step {last:,} in {run.path}{others}.")
+    return evaluation
 
 
 def masked_lm_task(settings: Settings) -> MaskedLanguageModelling:

@@ -41,7 +41,7 @@ def make_pretraining(
     stream = Stream(readers, order, masker, task.max_length, seed, task.masking == "static")
     batch_size = _rows_per_update(settings, indexed, order)
     shape = runtime.capacity.shape_for(batch_size, task.max_length)
-    runtime.describe_layout([shape])
+    runtime.describe_layout(shape)
     if filler := shape.accumulation * shape.rows - batch_size:
         waste = filler / (filler + batch_size)
         logger.warning(

@@ -17,6 +17,7 @@ from roberta_jax.devices.sharding import Devices
 from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.attention import LONG_ROW
+from roberta_jax.model.axes import DATA
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.compute import AttentionBackend, Compute
 from roberta_jax.model.heads.head import Head
@@ -49,23 +50,19 @@ class Runtime:
         sequences = SequenceRunner(forward, task.fields, self.capacity, rows, pack)
         return PredictionRunner(task, tokenizer, sequences)
 
-    def describe_layout(self, shapes: Sequence[Shape]) -> None:
-        devices, compute = self.devices, self.compute
-        mesh = ", ".join(f"{axis} {size}" for axis, size in devices.mesh.shape.items())
+    def describe_layout(self, shape: Shape) -> None:
+        """`shape` is that of the run's usual batch."""
+        mesh, hosts = self.devices.mesh, jax.process_count()
+        where = counted(mesh.size, f"{self.devices.first.device_kind} device")
+        where += f" of {hosts} hosts" if hosts > 1 else ""
+        if (parts := mesh.size // mesh.shape[DATA]) > 1:
+            where += f", each with 1/{parts} of the weights"
+        rows = counted(shape.rows // self.devices.batch_shards, "row")
+        turns = f", {shape.accumulation} times for an update" if shape.accumulation > 1 else ""
         logger.info(
-            f"{self.model.parameter_count:,} parameters in {compute.dtype}, "
-            f"on {jax.process_count()} x {jax.local_device_count()} "
-            f"{devices.first.device_kind} (hosts x devices; mesh: {mesh})."
+            f"{self.model.parameter_count:,} parameters in {self.compute.dtype} on {where}. "
+            f"A device takes {rows} of {shape.length} tokens at once{turns}."
         )
-        for number, shape in enumerate(shapes, 1):
-            title, shards = (
-                f"Batch shape {number}: " if len(shapes) > 1 else "",
-                devices.batch_shards,
-            )
-            logger.info(
-                f"{title}{counted(shards, 'device')} x {shape.rows // shards} micro-batch x "
-                f"{shape.accumulation} accumulation, in rows of {shape.length} tokens."
-            )
 
 
 def make_runtime(
@@ -91,7 +88,7 @@ def make_runtime(
             return "reference"
         work = attention_workload(settings, architecture, is_training)
         choice = choose_kernel(work, dtype, devices, is_absent)
-        if is_training or platform != "cpu":
+        if platform != "cpu" or choice.kernel != "reference":
             logger.info(f"Attention for {purpose}: {choice.kernel} ({choice.reason}).")
         return choice.kernel
 

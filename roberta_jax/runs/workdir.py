@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import time
 import uuid
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.heads import OwnHead
 from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import PathLike, as_path, locked, write_whole
+
+logger = logging.getLogger(__name__)
 
 # NFS may hide a new file from other hosts for up to a minute.
 SHARED_DISK_SECONDS = 70
@@ -60,6 +63,7 @@ def starting_model(
                     "give the old ones (a run's are RUN@STEP), or move the new ones away."
                 )
             return open_model(run.path, own_head), then
+        logger.info(f"Loading {init}.")
         model = open_model(init, own_head)
         return model, _init_identity(model)
 

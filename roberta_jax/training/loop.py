@@ -20,7 +20,7 @@ from roberta_jax.devices.signals import (
     was_interrupted,
 )
 from roberta_jax.errors import Preempted, RunError
-from roberta_jax.progress import Report, progress
+from roberta_jax.progress import Report, note_compiling, progress
 from roberta_jax.training.collapse import CollapseWatch
 from roberta_jax.training.logs import open_log
 from roberta_jax.training.profiler import Profiler
@@ -70,6 +70,7 @@ class Loop:
         self._profiler = Profiler(intervals.profile_steps, run.path / "tensorboard")
         # The steps that the devices have been given, and whose metrics have not been read.
         self._unread: list[tuple[int, dict[str, Any]]] = []
+        self._compiled_shapes: set[tuple[int, ...]] = set()
 
     def train(self, state: State, is_pretrained: bool) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
@@ -90,6 +91,8 @@ class Loop:
                 self._evaluate(state)
                 self._amend_checkpoint()
             self._saver.finish()
+            if at.best_step and at.best_step not in at.milestones:
+                self._saver.keep_only_weights(at.best_step)
             if was_interrupted():  # Too late for this run, but a sweep or a program should stop.
                 self._stop(Signal.INTERRUPT)
         return at
@@ -98,14 +101,22 @@ class Loop:
         first, last = self._at.step + 1, self._trainer.optimizer.steps
         self._speed.restart()
         for step, batch in enumerate(self._speed.fetching(batches, self._are_devices_idle), first):
+            if compiles := batch["example_ids"].shape not in self._compiled_shapes:
+                self._announce_compiling(batch)
             state = self._start_update(step, state, batch)
             signal = max(self._read_finished_steps(report), self._scheduled_save(step))
             evaluates = step == last or _is_due(step, self._intervals.eval_every)
-            if signal or evaluates or step == first:
+            if signal or evaluates or compiles:
                 signal = max(signal, self._catch_up(report))
                 self._act_on(state, signal, evaluates)
-            if step == first:  # Leave the compile time out.
+            if compiles:  # Leave that time out.
                 self._speed.restart()
+
+    def _announce_compiling(self, batch: Batch) -> None:
+        another = " for another shape of batch" if self._compiled_shapes else ""
+        logger.info(f"Compiling the training step{another}.")
+        note_compiling()
+        self._compiled_shapes.add(batch["example_ids"].shape)
 
     def _start_update(self, step: int, state: State, batch: Batch) -> State:
         with waiting_for(f"step {step}"):

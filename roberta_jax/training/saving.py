@@ -82,7 +82,13 @@ def _read_if_whole(
         moments = store.read_sharded(step, "optimizer", shapes.moments)
         return State(parameters, moments), Progress(**store.read_progress(step))
     except DamagedCheckpoint as error:
-        logger.warning(str(error))
+        if store.has_optimizer(step):
+            logger.warning(str(error))
+        else:
+            logger.warning(
+                f"{store.path(step)} has no optimiser state, so the run cannot go on from it. Its "
+                f"weights can start another: --init {store.folder.parent}@{step}."
+            )
         return None
 
 
@@ -144,6 +150,11 @@ class Saver:
             self._store.keep_only({*good[-self._keep_last :], *ahead, *spaced, *self._protected})
         # Otherwise another host could begin the next save while the leader is still clearing.
         true_everywhere(True, "process 0 to delete old checkpoints")
+
+    def keep_only_weights(self, step: int) -> None:
+        """Of a finished run's best checkpoint. A longer run goes on from the last one."""
+        if is_leader() and step not in self._store.steps()[-self._keep_last :]:
+            self._store.remove_optimizer(step)
 
     def discard(self, step: int) -> None:
         """Take back this process's last save if it is of `step`."""

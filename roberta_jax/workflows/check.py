@@ -84,7 +84,7 @@ def _other_checks(
 ) -> dict[str, Check]:
     step = PlannedStep(settings, architecture)
     runtime = step.runtime
-    runtime.describe_layout([step.shape(runtime.capacity.max_rows)])
+    runtime.describe_layout(step.shape(runtime.capacity.max_rows))
     small_run = SmallRun(runtime.devices, runtime.compute, architecture.head_size)
     return {
         **dict(_kernel_checks(settings, step)),

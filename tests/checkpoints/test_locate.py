@@ -83,6 +83,11 @@ def go_offline(monkeypatch):
     return lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 
+def test_only_a_real_download_is_announced(hub, caplog):
+    open_model(NAME), open_model(NAME)
+    assert caplog.text.count(f"Downloading model.safetensors of {NAME}") == 1
+
+
 @pytest.mark.parametrize("names_errors", [True, False])
 def test_files_are_fetched_by_name(hub, torch_folder, names_errors, caplog):
     hub.names_errors = names_errors

@@ -136,7 +136,8 @@ def test_later_stages_wait_for_their_start_and_a_failure_stops_no_other(root, tm
 @pytest.mark.parametrize(("name", "count"), [("masking", 2), ("format", 2), ("format", 4)])
 def test_shards_share_the_pretraining_evenly_and_do_it_first(name, count):
     jobs = [
-        _SweepRun(run, as_path("absent"), "data", None, {}, "utf-8") for run in planned_runs(name)
+        _SweepRun(run, as_path("absent"), "data", None, None, {}, "utf-8")
+        for run in planned_runs(name)
     ]
     shares = [_share(jobs, index, count) for index in range(count)]
     each = len(jobs[0].run.stage.arms) // count
@@ -191,13 +192,13 @@ def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
     assert mlm["median"] == support.logged(trained_run, "eval_perplexity")[-1]
     assert r"\$\|\<b\>\$.jsonl" in (tmp_path / "out/report.md").read_text()
     pictures = list((tmp_path / "out").glob("*.png"))
-    assert len(pictures) == 4 and all(image.imread(x).std() > 0.01 for x in pictures)
+    assert len(pictures) == 5 and all(image.imread(x).std() > 0.01 for x in pictures)
 
 
 @pytest.mark.parametrize("name", sweeps.VARIANTS)
 def test_every_ready_sweep_has_valid_settings(name):
     for run in planned_runs(name):
-        job = _SweepRun(run, as_path("absent"), "data", "model", {}, "utf-8")
+        job = _SweepRun(run, as_path("absent"), "data", None, "model", {}, "utf-8")
         check_settings(job.settings)
         if name == "masking-small" and run.parent:
             assert job.settings.train.epochs > STATIC_MASKS
@@ -205,7 +206,8 @@ def test_every_ready_sweep_has_valid_settings(name):
 
 def test_the_batch_sweep_is_the_papers_table():
     jobs = [
-        _SweepRun(x, as_path("absent"), "data", None, {}, "utf-8") for x in planned_runs("batch")
+        _SweepRun(x, as_path("absent"), "data", None, None, {}, "utf-8")
+        for x in planned_runs("batch")
     ]
     configs = [job.settings for job in jobs if not job.parent]
     assert [(x.train.batch_size, x.train.steps, x["optimizer.learning_rate"]) for x in configs] == [

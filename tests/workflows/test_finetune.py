@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -292,14 +293,20 @@ def test_a_model_without_the_head_is_refused(torch_folder, tmp_path, task):
 
 def test_the_model_card_has_the_data_the_best_scores_and_the_settings(finetuned):
     run, export, _ = finetuned("classes")
-    card = (export / "README.md").read_text()
-    blocks = {x.split("\n")[0]: json.loads(x.partition("\n")[2]) for x in card.split("\n## ")[1:]}
-    assert blocks["Labels"] == sorted(support.WHO[:3])
-    assert blocks["What led to it, oldest first"][-1]["data"] == ["train.jsonl"]
+    card = huggingface_hub.ModelCard.load(export / "README.md")
+    blocks = dict(x.split("\n\n", 1) for x in card.text.split("\n## ")[1:])
+    assert card.text.lstrip().startswith("# RoBERTa for text classification\n")
+    assert json.loads(blocks["Labels"]) == sorted(support.WHO[:3])
+    assert json.loads(blocks["What led to it, oldest first"])[-1]["data"] == ["train.jsonl"]
+    assert json.loads(blocks["Settings"])["optimizer.learning_rate"] == 5e-3
     best = max(support.logged(run, "eval_macro_f1"))
-    assert blocks["Scores on the dev set that chose these weights"]["eval_macro_f1"] == best
-    assert blocks["Settings"]["optimizer.learning_rate"] == 5e-3
-    assert "AutoModelForSequenceClassification" in card and str(run.parent) not in card
+    assert (
+        f"| macro\\_f1 | {best:.3f} |" in blocks["Scores on the dev set that chose these weights"]
+    )
+    assert "| baker | 1.000 |" in blocks["Scores by class"]
+    results = {x.metric_type: (x.task_type, x.metric_value) for x in card.data.eval_results}
+    assert results["macro_f1"] == (card.data.pipeline_tag, best) == ("text-classification", best)
+    assert card.data.base_model is None and str(run.parent) not in card.content
 
 
 def test_the_exports_f1_stands_beside_the_runs(finetuned, tmp_path):
@@ -312,4 +319,4 @@ def test_the_exports_f1_stands_beside_the_runs(finetuned, tmp_path):
     assert "| 61.50 |" in (tmp_path / "report" / "report.md").read_text()
     roberta_jax.export(run, tmp_path / "export")
     card = (tmp_path / "export" / "README.md").read_text()
-    assert re.findall(r'"eval_f1": ([\d.]+)', card) == ["61.5", "100.0"]
+    assert re.findall(r"\| f1 \| ([\d.]+)", card) == ["61.50", "100.0"]

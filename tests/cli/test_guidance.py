@@ -1,0 +1,93 @@
+"""What the command tells someone who is new to it."""
+
+import argparse
+import importlib.metadata
+import itertools
+import json
+import shlex
+
+import pytest
+
+from roberta_jax import InputError
+from roberta_jax.cli.arguments import build_parser
+from roberta_jax.cli.main import main
+from roberta_jax.progress import Pace, note_compiling
+from roberta_jax.runs.config import resolve_settings
+from tests import support
+from tests.tasks import samples
+
+
+def commands(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for inner in action.choices.values():
+                yield inner
+                yield from commands(inner)
+
+
+def test_every_command_shows_an_example_that_it_accepts():
+    for command in commands(build_parser()):
+        example = command.format_help().partition("example:\n")[2].replace("\\\n", " ")
+        assert example.strip().startswith(command.prog)
+        outer, _, inner = example.partition(" -- ")
+        for words in filter(None, [shlex.split(outer)[1:], shlex.split(inner)]):
+            if config := getattr(build_parser().parse_args(words), "config", None):
+                resolve_settings(config)
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert f"roberta-jax {importlib.metadata.version('roberta-jax')}" in capsys.readouterr().out
+
+
+def test_presets_and_their_settings_are_listed(capsys):
+    assert main(["settings"]) == 0
+    assert {"classify", "glue:mrpc"} < {*json.loads(capsys.readouterr().out)["presets"]}
+    assert main(["settings", "glue:mrpc", "--config.seed=3"]) == 0
+    listed = json.loads(capsys.readouterr().out)
+    assert (listed["optimizer.learning_rate"], listed["seed"]) == (1e-5, 3)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("optimizer.lr", "optimizer.learning_rate"),
+        ("lr", "optimizer.learning_rate"),
+        ("optimizer.learning-rate", "optimizer.learning_rate"),
+        ("optimizer.eps", "optimizer.epsilon"),
+        ("train.epoch", "train.epochs"),
+        ("trian.steps", "train.steps"),
+        ("optimizer.momentum", None),
+        ("data.path", None),
+        ("train.gpus", None),
+    ],
+)
+def test_a_key_is_suggested_only_when_it_is_near(typed, meant):
+    with pytest.raises(InputError, match=f"Did you mean {meant}" if meant else "settings PRESET"):
+        resolve_settings("classify", {typed: 1})
+
+
+def test_the_time_left_leaves_compiling_out():
+    # A step takes two seconds, and the first and third also compile for a minute.
+    pace = Pace(100, itertools.accumulate([62, 2, 62, 2]).__next__)
+    shown = []
+    for step in (1, 2, 3, 4):
+        if step in (1, 3):
+            note_compiling()
+        shown.append(pace.left(step))
+    assert shown == ["", "0:03:16 left", "0:03:14 left", "0:03:12 left"]
+
+
+def test_a_run_says_what_it_does_and_ends_with_commands_that_work(torch_folder, tmp_path, capsys):
+    data = support.write_json_lines(tmp_path / "a.jsonl", samples.rows("classes", 24))
+    run, keys = tmp_path / "my run; $(x)", {"train.steps": 2, "data.max_length": 64}
+    words = ["--config=classify", f"--data={data}", f"--init={torch_folder}", f"--workdir={run}"]
+    assert main(["finetune", *words, *support.flags(support.EXACT | keys)]) == 0
+    told, _, advice = capsys.readouterr().err.partition("Next:\n")
+    for said in ("Loading", "on 1 cpu device. A device takes", "Compiling the", "Kept step 2 in"):
+        assert said in told
+    filled = {"FILE": data, "DIR": tmp_path / "export", "answers.csv": tmp_path / "answers.csv"}
+    for line in advice.splitlines():
+        assert main([str(filled.get(word, word)) for word in shlex.split(line)[1:]]) == 0
+    assert all(path.exists() for path in filled.values())
