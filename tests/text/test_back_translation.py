@@ -20,7 +20,7 @@ from roberta_jax.text.augment.back_translation import Translator, back_translate
 from tests import support
 from tests.tasks import samples
 
-WORDS = ["\u0120baker", "\u0120lantern", "\u0120twice"]
+WORDS = ["\u0120a", "\u0120the", "\u0120on"]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_tokens_are_sampled_at_a_temperature_of_0_8(translator):
     logits = logits.detach().double()[tokenizer.convert_tokens_to_ids([*WORDS, "</s>"])]
     texts = Translator(translator)(["Hello."] * 2000, range(2000))
     firsts = collections.Counter(text.partition(" ")[0] for text in texts)
-    counts = [firsts[word] for word in ("baker", "lantern", "twice", "")]
+    counts = [firsts[word] for word in ("a", "the", "on", "")]
     fits = [stats.chisquare(counts, 2000 * (logits / x).softmax(0)).pvalue for x in (0.8, 1)]
     assert fits[0] > 0.001 > fits[1]
 
@@ -71,10 +71,10 @@ def test_each_sentence_goes_there_and_back_or_else_stays(caplog):
     def back(sentences, keys):
         return [sentence and f"<{sentence}>" for sentence in sentences]
 
-    texts = ["Dr. Who came. It was hard! Was it?", "", "One more"]
+    texts = ["Dr. Smith came. It was hard! Was it?", "", "One more"]
     given = [Request(text, 0, Place(row, 1), row) for row, text in enumerate(texts)]
     assert back_translate(given, there, back) == [
-        "<DR. WHO CAME.> It was hard! <WAS IT?>",
+        "<DR. SMITH CAME.> It was hard! <WAS IT?>",
         "",
         "<ONE MORE>",
     ]

@@ -66,7 +66,7 @@ class Contextual:
         is_masked = np.equal(framed, self.tokenizer.mask)
         hidden = [word.characters for word in chosen]
         follows_space = np.zeros_like(is_masked)
-        follows_space[is_masked] = [request.text[: x.start][-1:].isspace() for x in hidden]
+        follows_space[is_masked] = [request.text.endswith(" ", 0, x.start) for x in hidden]
         seeds = random_bits(np.arange(len(framed)), after=random_int(request.key, _SAMPLES))
         by_token = {
             "is_masked": is_masked,
@@ -120,7 +120,9 @@ def _words(text: str, offsets: Sequence[tuple[int, int]], room: int) -> list[_Wo
     starts, ends = np.reshape(offsets, (-1, 2)).T
     words, done = [], 0
     for word in _WORD.finditer(text):
-        first = int(np.searchsorted(ends, word.start(), side="right"))
+        # The space before a rare word may be a token of its own, and a mask stands for that too.
+        start = word.start() - text.endswith(" ", 0, word.start())
+        first = int(np.searchsorted(ends, start, side="right"))
         stop = int(np.searchsorted(starts, word.end()))
         if stop > room:
             break
