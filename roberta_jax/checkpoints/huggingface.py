@@ -69,7 +69,7 @@ def _described_model(
         tensors = architecture.imported(weights.read(), config)
         return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
 
-    origin = {"model": folder.name if folder == as_path(name) else name}
+    origin = {"model": folder.name} if folder == as_path(name) else {"model": name, "on_hub": True}
     return StoredModel(
         name,
         architecture,

@@ -53,25 +53,24 @@ def _metadata(
         EvalResult(head.pipeline, "custom", data, metric_type=name, metric_value=value)
         for name, value in scores.items()
     ]
-    origin = _origin(model).partition("@")[0]
+    origin = _origin(model)
     return ModelCardData(
         library_name="sentence-transformers" if isinstance(head, Embedding) else "transformers",
         pipeline_tag=head.pipeline,
         tags=[model.architecture.model_types[0], "roberta_jax"],
-        # Only a hub name keeps its slash in a history. The hub refuses a name that it lacks.
-        base_model=origin if "/" in origin else None,
+        base_model=origin["model"].partition("@")[0] if origin.get("on_hub") else None,
         metrics=[*scores] or None,
         model_name=title if results else None,
         eval_results=results or None,
     )
 
 
-def _origin(model: StoredModel) -> str:
-    return next((entry.get("model", "") for entry in model.read_history()), "")
+def _origin(model: StoredModel) -> Mapping[str, Any]:
+    return next(iter(model.read_history()), {})
 
 
 def _summary(model: StoredModel) -> str:
-    size, origin = model.architecture, _origin(model)
+    size, origin = model.architecture, _origin(model).get("model")
     sentences = [f"It has {size.layers} layers of width {size.hidden_size}."]
     if origin:
         sentences.append(f"It began as {markdown_text(origin)}.")

@@ -1,7 +1,6 @@
 """A run's folder: what the run is, its tokenizer and its checkpoints (see docs/formats.md)."""
 
 import dataclasses
-import importlib.metadata
 import itertools
 import json
 import logging
@@ -20,6 +19,7 @@ from roberta_jax.storage import Path, as_path, read_versioned, refusing_damage, 
 from roberta_jax.text.tokenizers.formats import TOKENIZER_FILES, read_tokenizer
 from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
+from roberta_jax.versions import installed_version
 
 logger = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ class RunFolder:
             changes = [*started.changes, {"step": step, "keys": keys}]
             changed = dataclasses.replace(record, changes=changes, earlier=started.earlier)
             record = changed if keys else started
-        versions = {package: _version(package) for package in _PACKAGES}
+        versions = {package: installed_version(package) for package in _PACKAGES}
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
         stored |= {"architecture": record.architecture.stored(), "versions": versions}
         write_json(self.path / RUN_FILE, stored)
@@ -191,10 +191,3 @@ def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
     """A key that only one side has is no difference."""
     return {key: [old[key], new[key]] for key in new if key in old and old[key] != new[key]}
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:  # Run from a checkout.
-        return None

@@ -1,7 +1,6 @@
 """The commands and their flags. Each flag is named as the workflow's argument."""
 
 import argparse
-import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from roberta_jax.cli import launch
 from roberta_jax.cli.examples import example
 from roberta_jax.configs import sweeps
 from roberta_jax.errors import InputError
+from roberta_jax.versions import installed_version
 
 OVERRIDE_PREFIX = "--config."
 TAKES_OVERRIDES = (
@@ -175,7 +175,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 class _Version(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        versions = (f"{x} {importlib.metadata.version(x)}" for x in ("roberta-jax", "jax"))
+        versions = (
+            f"{x} {installed_version(x) or '(not installed)'}" for x in ("roberta-jax", "jax")
+        )
         print(", ".join(versions))
         parser.exit()
 

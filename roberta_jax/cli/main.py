@@ -88,8 +88,9 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
             process.set_up_jax(given.get("workdir", ""))
         workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
         result = workflow(**given)
-        if command == "evaluate" and stdout.isatty() and sys.stderr.isatty():
-            result.pop("per_class", None)  # It has been shown as a table.
+        if command in ("evaluate", "finetune") and stdout.isatty() and sys.stderr.isatty():
+            # These would fill the screen, and `evaluate` shows them as a table.
+            result = {key: x for key, x in result.items() if not key.endswith("per_class")}
         is_for_reading = stdout.isatty() or "show" in given or command == "settings"
         _print(result, stdout, 2 if is_for_reading else None)
         if command in _TRAINING and command != "demo" and process.speaks_for_the_job():

@@ -102,6 +102,8 @@ def _page(rows: Sequence[Row]) -> str:
 
 def _markdown(rows: Sequence[Row]) -> Iterator[str]:
     titles = {column: column.capitalize() for column in _COLUMNS}
+    if any("test" in row for row in rows):
+        titles["test"] = "Scored on"
     if any(EXPORT_METRIC in row for row in rows):
         titles[EXPORT_METRIC] = f"Median of the exports ({EXPORT_METRIC})"
     yield markdown_row([*titles.values(), "Finished runs"])

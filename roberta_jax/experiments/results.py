@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import json
 import statistics
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord, affecting_results
 from roberta_jax.configs.published import RELEASED_MODELS
-from roberta_jax.runs.config import task_defaults
+from roberta_jax.runs.config import any_task_defaults, task_defaults
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import Path, read_json
@@ -33,6 +34,7 @@ class Result:
     record: RunRecord
     setting: str | None  # Its name in a sweep.
     init: str | None  # A sweep's own; in it, seeds may start from different runs.
+    test: str | None  # The file that gave its score, if its dev set did not.
     # Of what its data, dev set and starting model held, which their names do not tell.
     digests: dict[str, str]
     metric: str
@@ -77,6 +79,7 @@ def read_result(folder: Path) -> Result:
         record,
         note.get("setting"),
         init,
+        note["plan"].get("test") if note else None,
         _digests(record, note),
         metric,
         scores.get(metric),
@@ -102,6 +105,8 @@ def _digests(record: RunRecord, note: Mapping[str, Any]) -> dict[str, str]:
         digests["dev"] = note["dev_digests"]
     elif "dev" in identity and "split_seed" not in identity:  # A split follows from the data.
         digests["dev"] = identity["dev"]
+    if "test_digest" in note:
+        digests["test"] = note["test_digest"]
     # In a sweep's later stages, seeds start from different runs.
     if identity["init"] and (not note or note["plan"]["init"] == record.sources["init"]):
         digests["init"] = identity["init"]
@@ -134,10 +139,15 @@ def by_setting(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]
 
 def _choices(result: Result) -> dict[str, Any]:
     record = result.record
-    config = {
-        key: value for key, value in affecting_results(record.config).items() if key != "seed"
-    }
-    return config | record.sources | {"init": result.init}
+    config = affecting_results(_stored_defaults(record.config["task"]) | record.config)
+    del config["seed"]
+    return config | record.sources | {"init": result.init, "test": result.test}
+
+
+@functools.cache
+def _stored_defaults(task: str) -> dict[str, Any]:
+    """A run that began before a key existed went by that key's default."""
+    return json.loads(json.dumps(dict(any_task_defaults(task).values)))
 
 
 def _name(result: Result, others: Sequence[Result]) -> str:
@@ -183,6 +193,7 @@ def summarize(results: Sequence[Result]) -> list[dict[str, Any]]:
                 "max": max(scores, default=None),
                 "std": statistics.stdev(scores) if len(scores) > 1 else None,
                 "published": group[0].published,
+                **({"test": group[0].test} if group[0].test else {}),
                 **_of_exports(group),
                 "runs": [
                     {"workdir": str(x.folder), "seed": x.record.config["seed"], "score": x.score}

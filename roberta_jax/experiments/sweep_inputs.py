@@ -59,6 +59,18 @@ def text_digests(
     return [corpora.text_digest(corpora.as_trained_on(source, known)) for source in sources]
 
 
+def check_scorable(test: str, settings: Settings, data: str, encoding: str) -> None:
+    """Before any run: whether a model that has learnt `data` can be scored on `test`."""
+    reader = supervised_task(settings).reader
+    train = read_examples(reader, data, "train", encoding)
+    settled = {f"data.{key}": value for key, value in reader.settled_keys(train).items()}
+    task = supervised_task(settings.derived(settled))
+    reader = task.reader.with_standard_names(settings.section("data")).for_dev(train)
+    if not reader.is_labelled(examples := read_examples(reader, test, "dev", encoding)):
+        raise InputError(f"--test {test} has no labels to score.")
+    task.fitted_to(train, examples)
+
+
 def scored_digest(name: str, settings: Settings, record: RunRecord, encoding: str) -> str:
     """Of a fine-tuned run's test set, with the names that `evaluate` would also take."""
     settings = with_stored_data(settings, record)

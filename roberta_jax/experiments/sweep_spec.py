@@ -26,9 +26,8 @@ class Stage:
     dev: str = ""
     overrides: Overrides = dataclasses.field(default_factory=dict)
     arms: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
-    optional: Sequence[
-        str
-    ] = ()  # The arms that are left out where their augmentation lacks something.
+    # The arms that are left out where their augmentation lacks something.
+    optional: Sequence[str] = ()
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     seeds: Sequence[int] = (0,)
     score_with: Overrides | None = None

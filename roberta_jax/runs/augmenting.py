@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from roberta_jax.checkpoints.locate import open_model
+from roberta_jax.checkpoints.locate import is_stored, open_model
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
@@ -17,7 +17,7 @@ from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.configured import augmentation_for
 from roberta_jax.runs.runtime import make_runtime
 from roberta_jax.runs.settings import Settings
-from roberta_jax.storage import PathLike
+from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.mlm.contextual import Contextual
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augment.augmentation import (
@@ -57,9 +57,15 @@ class AugmentationSources:
         if self._method == "contextual":
             return {"language_model": self._language_model.checksum}
         if self._method == "paraphrases":
-            content = json.dumps(_paraphrases_of(examples)).encode()
+            content = json.dumps(paraphrases_of(examples)).encode()
             return {PARAPHRASES_COLUMN: hashlib.sha256(content).hexdigest()[:16]}
         return {}
+
+    @property
+    def recorded_keys(self) -> dict[str, str]:
+        """Exports are published, so a model on the disk loses its folders."""
+        name = self.settings["augment.model"]
+        return {"augment.model": as_path(name).name} if name and is_stored(name) else {}
 
     def augmenter(self, task: Supervised, units: Sequence[Any]) -> Augmenter:
         augmentation, rewriter = augmentation_for(self.settings), None
@@ -72,7 +78,7 @@ class AugmentationSources:
         elif self._method == "contextual":
             rewriter = self._contextual_rewriter()
         elif self._method == "paraphrases":
-            by_row = _paraphrases_of(units)
+            by_row = paraphrases_of(units)
             logger.info(f"{sum(map(bool, by_row)):,} of {len(units):,} rows have paraphrases.")
             rewriter = paraphrase_rewriter(by_row)
         return Augmenter(augmentation, task.augmented, rewriter)
@@ -80,13 +86,7 @@ class AugmentationSources:
     @functools.cached_property
     def _language_model(self) -> StoredModel:
         name = self.settings["augment.model"] or self.init
-        model = on_every_host("opening the language model", lambda: open_model(name))
-        if not isinstance(model.head, MaskedLM):
-            raise InputError(
-                f"augment.method=contextual needs a masked language model, and {name} has no such "
-                "head. Name one as augment.model."
-            )
-        return model
+        return on_every_host("opening the language model", lambda: open_language_model(name))
 
     def _contextual_rewriter(self) -> Rewriter:
         model = self._language_model
@@ -107,7 +107,23 @@ class AugmentationSources:
         return rewrite
 
 
-def _paraphrases_of(examples: Sequence[Any]) -> list[Paraphrases]:
+def open_language_model(name: PathLike) -> StoredModel:
+    try:
+        model = open_model(name)
+    except InputError as error:
+        raise InputError(
+            f"augment.method=contextual needs its language model at every start. {error} "
+            "If it has moved, name it as augment.model."
+        ) from None
+    if not isinstance(model.head, MaskedLM):
+        raise InputError(
+            f"augment.method=contextual needs a masked language model, and {name} has no such "
+            "head. Name one as augment.model."
+        )
+    return model
+
+
+def paraphrases_of(examples: Sequence[Any]) -> list[Paraphrases]:
     by_row = [getattr(example, "paraphrases", ()) for example in examples]
     if not any(by_row):
         raise InputError(

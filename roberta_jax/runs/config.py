@@ -37,6 +37,12 @@ def task_defaults(name: str) -> Settings:
     return _as_settings(_preset("pretrain:continue" if name == "mlm" else name))
 
 
+def any_task_defaults(name: str) -> Settings:
+    """A task of the user's that is named after no preset has the keys of all fine-tuning."""
+    is_known = name == "mlm" or name in preset_names()
+    return task_defaults(name) if is_known else _as_settings(finetuning_config(name))
+
+
 def task_option(task: ConfigSource) -> Settings:
     """What the user gave as `--task`: a task's name, or a config."""
     return task_defaults("mlm") if task == "mlm" else resolve_settings(task)
@@ -118,10 +124,7 @@ def _base_of_own_task(written: Settings) -> Settings:
         raise InputError("config.task_class is for fine-tuning; start from a fine-tuning preset.")
     if not re.fullmatch(r"[\w:-]+", name):
         raise InputError(f"The task's name is {name!r}; use letters, digits, _, - and : only.")
-    if name in preset_names():
-        base = _as_settings(_preset(name))
-    else:
-        base = _as_settings(finetuning_config(name))
+    base = any_task_defaults(name)
     own = [key for key in written.types if key.startswith("data.") and key not in base]
     for key in own:
         if written.types[key] not in (str, bool, int, float, tuple):

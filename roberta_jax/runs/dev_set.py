@@ -73,11 +73,10 @@ class DevSet:
         write_whole(self._predictions_file, content)
 
     def describe_choice(self, best: Mapping[str, Any], last_step: int) -> None:
-        margin = self.margin
-        rule = f"the latest within {margin:g} standard errors of" if margin else "the first with"
+        near = f"the latest within {self.margin:g} standard errors of the highest score"
         logger.info(
-            f"Kept step {best['step']:,} in {self.run.path}, with a dev {self.metric} of "
-            f"{best[f'eval_{self.metric}']:.4f}: {rule} the highest score."
+            f"Kept step {best['step']:,}, whose dev {self.metric} is "
+            f"{best[f'eval_{self.metric}']:.4f}. It is {near if self.margin else 'the highest'}."
         )
         if best["step"] != last_step:
             logger.info(f"The last step, {last_step:,}, stays too, for a longer run to go on from.")

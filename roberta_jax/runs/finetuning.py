@@ -93,7 +93,7 @@ def run_finetuning(
     identity = _identity(settings) | init_identity | examples.identity | augmentation_identity
     identity |= {"tokenizer": tokenizer.fingerprint, "dev_length": scored.max_length}
     sources = {"data": [str(data)], "dev": dev and str(dev), "init": str(init)}
-    config, head = dict(settings.values), task.head
+    config, head = {**settings.values, **augmentation_sources.recorded_keys}, task.head
     plan = RunPlan(
         settings,
         RunRecord(config, architecture, head.stored(), identity, sources, task.metric),

@@ -125,7 +125,7 @@ def run_pretraining(
         evaluation = train(run, plan).evaluation or {}
     *earlier, last = on_leader("listing checkpoints", run.checkpoints.steps)
     others = f", and {counted(len(earlier), 'earlier checkpoint')}" if earlier else ""
-    logger.info(f"Kept step {last:,} in {run.path}{others}.")
+    logger.info(f"Kept step {last:,}{others}.")
     return evaluation
 
 

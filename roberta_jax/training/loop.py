@@ -70,7 +70,8 @@ class Loop:
         self._profiler = Profiler(intervals.profile_steps, run.path / "tensorboard")
         # The steps that the devices have been given, and whose metrics have not been read.
         self._unread: list[tuple[int, dict[str, Any]]] = []
-        self._compiled_shapes: set[tuple[int, ...]] = set()
+        # For each shape of batch, the step that compiled it.
+        self._compiled_at: dict[tuple[int, ...], int] = {}
 
     def train(self, state: State, is_pretrained: bool) -> Progress:
         at, steps = self._at, self._trainer.optimizer.steps
@@ -92,7 +93,7 @@ class Loop:
                 self._amend_checkpoint()
             self._saver.finish()
             if at.best_step and at.best_step not in at.milestones:
-                self._saver.keep_only_weights(at.best_step)
+                self._saver.keep_only_weights(at.best_step, at.step)
             if was_interrupted():  # Too late for this run, but a sweep or a program should stop.
                 self._stop(Signal.INTERRUPT)
         return at
@@ -101,8 +102,8 @@ class Loop:
         first, last = self._at.step + 1, self._trainer.optimizer.steps
         self._speed.restart()
         for step, batch in enumerate(self._speed.fetching(batches, self._are_devices_idle), first):
-            if compiles := batch["example_ids"].shape not in self._compiled_shapes:
-                self._announce_compiling(batch)
+            if compiles := batch["example_ids"].shape not in self._compiled_at:
+                self._announce_compiling(step, batch)
             state = self._start_update(step, state, batch)
             signal = max(self._read_finished_steps(report), self._scheduled_save(step))
             evaluates = step == last or _is_due(step, self._intervals.eval_every)
@@ -112,11 +113,11 @@ class Loop:
             if compiles:  # Leave that time out.
                 self._speed.restart()
 
-    def _announce_compiling(self, batch: Batch) -> None:
-        another = " for another shape of batch" if self._compiled_shapes else ""
+    def _announce_compiling(self, step: int, batch: Batch) -> None:
+        another = " for another shape of batch" if self._compiled_at else ""
         logger.info(f"Compiling the training step{another}.")
         note_compiling()
-        self._compiled_shapes.add(batch["example_ids"].shape)
+        self._compiled_at[batch["example_ids"].shape] = step
 
     def _start_update(self, step: int, state: State, batch: Batch) -> State:
         with waiting_for(f"step {step}"):
@@ -186,8 +187,8 @@ class Loop:
         signal = Signal(values.pop("signal"))
         values |= self._speed.read()
         utilization = f", {values['mfu']:.0%} MFU" if "mfu" in values else ""
-        speed = f"{values['tokens_per_second']:,.0f} tokens/s{utilization}"
-        report(step, f"loss {values['loss']:.3f}, {speed}")
+        speed = f", {values['tokens_per_second']:,.0f} tokens/s{utilization}"
+        report(step, f"loss {values['loss']:.3f}{speed * (step not in self._compiled_at.values())}")
         if step == self._trainer.optimizer.steps or _is_due(step, self._intervals.log_every):
             self._write(self._position() | values)
             self._speed.restart()
@@ -251,7 +252,7 @@ class Loop:
         self._saver.wait()
         saved = self._run.checkpoints.steps()
         origin = f"the checkpoint of step {saved[-1]:,}" if saved else "the start"
-        if saved[-1:] == [step - 1]:
+        if saved[-1:] == [step - 1] and all(map(self._run.checkpoints.has_optimizer, saved[-2:-1])):
             origin += (
                 f", after deleting {self._run.checkpoints.path(step - 1)} if it fails here again"
             )

@@ -151,10 +151,12 @@ class Saver:
         # Otherwise another host could begin the next save while the leader is still clearing.
         true_everywhere(True, "process 0 to delete old checkpoints")
 
-    def keep_only_weights(self, step: int) -> None:
+    def keep_only_weights(self, best: int, last: int) -> None:
         """Of a finished run's best checkpoint. A longer run goes on from the last one."""
-        if is_leader() and step not in self._store.steps()[-self._keep_last :]:
-            self._store.remove_optimizer(step)
+        if is_leader():
+            newest = [step for step in self._store.steps() if step <= last][-self._keep_last :]
+            if best not in newest:
+                self._store.remove_optimizer(best)
 
     def discard(self, step: int) -> None:
         """Take back this process's last save if it is of `step`."""

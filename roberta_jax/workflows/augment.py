@@ -180,4 +180,5 @@ def _row_with_free_column(record: Record) -> Row:
         )
     if Columns([PARAPHRASES_COLUMN]).are_among(record.row.names):
         raise record.error(f"there is a column {PARAPHRASES_COLUMN!r} already. Rename it.")
-    return record.row
+    # The reader lets a row end in empty cells that the header lacks.
+    return record.row._replace(cells=record.row.cells[: len(record.row.names)])

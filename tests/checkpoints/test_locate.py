@@ -84,7 +84,8 @@ def go_offline(monkeypatch):
 
 
 def test_only_a_real_download_is_announced(hub, caplog):
-    open_model(NAME), open_model(NAME)
+    open_model(NAME)
+    assert open_model(NAME).read_history() == [{"model": NAME, "on_hub": True}]
     assert caplog.text.count(f"Downloading model.safetensors of {NAME}") == 1
 
 

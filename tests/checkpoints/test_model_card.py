@@ -54,13 +54,13 @@ def test_the_snippet_for_vectors_runs(torch_folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("origin", "base_model"),
-    [("FacebookAI/roberta-base@v1", "FacebookAI/roberta-base"), ("<my> folder", None)],
+    [({"model": "roberta-base@v1", "on_hub": True}, "roberta-base"), ({"model": "<my>"}, None)],
 )
 def test_only_a_hub_model_is_the_base_model(torch_folder, origin, base_model):
     scores = {"eval_loss": 2.5, "eval_pearson": float("nan"), "eval_examples": 3}
     model = dataclasses.replace(
         open_model(torch_folder),
-        read_history=lambda: [{"model": origin}],
+        read_history=lambda: [origin],
         read_evaluation=lambda: scores,
     )
     card = huggingface_hub.ModelCard(model_card(model, model.head))

@@ -85,7 +85,7 @@ def test_a_run_says_what_it_does_and_ends_with_commands_that_work(torch_folder, 
     words = ["--config=classify", f"--data={data}", f"--init={torch_folder}", f"--workdir={run}"]
     assert main(["finetune", *words, *support.flags(support.EXACT | keys)]) == 0
     told, _, advice = capsys.readouterr().err.partition("Next:\n")
-    for said in ("Loading", "on 1 cpu device. A device takes", "Compiling the", "Kept step 2 in"):
+    for said in ("Loading", "on 1 cpu device. A device takes", "Compiling the", "Kept step 2,"):
         assert said in told
     filled = {"FILE": data, "DIR": tmp_path / "export", "answers.csv": tmp_path / "answers.csv"}
     for line in advice.splitlines():

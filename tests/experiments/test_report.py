@@ -84,6 +84,38 @@ def test_edited_predictions_cost_only_the_matrix(run, figures, tmp_path, caplog)
     assert "no confusion matrix" in caplog.text
 
 
+def test_a_seed_from_before_a_key_existed_belongs_with_the_others(run, figures, tmp_path):
+    older = shutil.copytree(run, tmp_path / "older")
+    record = json.loads((older / "run.json").read_text())
+    del record["config"]["augment.model"], record["config"]["data.label_columns"]
+    (older / "run.json").write_text(json.dumps(record))
+    (row,) = roberta_jax.report([run, older], tmp_path / "report")["settings"]
+    assert len(row["runs"]) == 2
+
+
+def test_scores_on_different_files_are_never_pooled(run, figures, tmp_path):
+    for number, test in enumerate([None, "a.csv", "b.csv"]):
+        note = {"plan": {"init": "m", "test": test}, "scores": {"macro_f1": number / 4}}
+        copy = shutil.copytree(run, tmp_path / "runs" / str(number))
+        (copy / "sweep.json").write_text(json.dumps(note))
+    rows = roberta_jax.report(tmp_path / "runs", tmp_path / "report")["settings"]
+    assert [(x.get("test"), x["median"]) for x in rows] == [
+        (None, 0),
+        ("a.csv", 0.25),
+        ("b.csv", 0.5),
+    ]
+    assert "Scored on" in (tmp_path / "report" / "report.md").read_text()
+
+
+@pytest.mark.acceptance
+def test_a_damaged_later_checkpoint_does_not_count_as_the_last(train, tmp_path):
+    train(tmp_path, epochs=1)
+    damaged = shutil.copytree(tmp_path / "checkpoints" / "2", tmp_path / "checkpoints" / "4")
+    shutil.rmtree(damaged / "optimizer")
+    train(tmp_path, epochs=1)
+    assert (tmp_path / "checkpoints" / "2" / "optimizer").exists()
+
+
 def test_a_finished_run_keeps_its_best_weights_and_can_go_on_from_its_last(run, train, tmp_path):
     assert support.saved_steps(run) == [2, 6]
     assert [x.parent.name for x in run.glob("checkpoints/*/optimizer")] == ["6"]

@@ -82,7 +82,7 @@ def test_a_sweep_whose_input_changed_is_refused(project, edit, name, seeds):
 
 def test_an_edit_while_a_sweep_trains_stops_it(project, monkeypatch):
     trained = []
-    monkeypatch.setattr(sweep._SweepRun, "train", lambda job: (trained.append(job), edit_rows()))
+    monkeypatch.setattr(sweep.SweepRun, "train", lambda job: (trained.append(job), edit_rows()))
     with pytest.raises(InputError, match="rows.jsonl has changed"):
         roberta_jax.sweep(SPEC | {"seeds": [3, 5, 6]}, ".", "runs", init="init")
     assert len(trained) == 1

@@ -56,6 +56,12 @@ def test_a_seventh_of_the_words_is_masked_each_as_often_as_any_other(tokenizer, 
     assert words == 1 or stats.chisquare([*chosen.values()]).pvalue > 0.001
 
 
+def test_a_word_has_its_vowel_signs_and_a_blank_is_no_word(tokenizer):
+    text = "लड़की पानी, _ cafe\u0301."
+    encoded = Contextual(tokenizer, 512).encode(requests(text, 50), tokenizer)
+    assert {text[x.hidden[0]] for (x,) in encoded} == {"लड़की", "पानी", "cafe\u0301"}
+
+
 @pytest.mark.parametrize("family", ["Roberta", pytest.param("Bert", marks=pytest.mark.acceptance)])
 def test_words_are_drawn_as_often_as_pytorch_finds_them_likely(opinionated, family):
     model, tokenizer = support.load_torch(opinionated[family], "ForMaskedLM")

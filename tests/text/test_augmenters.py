@@ -37,6 +37,11 @@ def test_a_word_is_replaced_with_probability_gamma_by_a_draw_from_the_frequencie
     assert stats.binomtest(untouched, 5000, (1 - gamma) ** 4).pvalue > 0.001
 
 
+def test_a_blank_is_neither_replaced_nor_drawn():
+    noise = UnigramNoise(["a _ _."], 0.9)
+    assert {noise("_ x _.", key) for key in range(100)} == {"_ x _.", "_ a _."}
+
+
 def test_a_run_draws_a_fifth_of_its_words_anew_from_its_own_rows(tokenizer):
     examples = [Labelled((f"w{row} " * 10,), "yes", row) for row in range(50)]
     seen = stream(tokenizer, examples, 20, method="unigram")
@@ -91,6 +96,12 @@ def test_a_cell_holds_a_text_or_a_list(tmp_path, cell, expected):
     quoted = cell.replace('"', '""')
     (tmp_path / "a.csv").write_text(f'text,label,Paraphrases \nfirst,yes,"{quoted}"\nb,no,\n')
     assert read(tmp_path / "a.csv")[0].paraphrases == tuple((text,) for text in expected)
+
+
+@pytest.mark.parametrize("method", ["none", "paraphrases"])
+def test_the_column_does_not_hide_a_column_for_each_label(tmp_path, method):
+    (tmp_path / "a.csv").write_text("text,x,y,paraphrases\na,1,0,one\nb,1,1,two\n")
+    assert [row.label for row in read(tmp_path / "a.csv", method)] == [("x",), ("x", "y")]
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def translated(source, out, translator, **options):
 
 
 def test_the_column_is_what_training_reads_and_the_rest_is_kept(translator, tmp_path):
-    (tmp_path / "a.csv").write_text('id;Text;label\n007;"one; two";-1\n8;Three.;NA\n')
+    (tmp_path / "a.csv").write_text('id;Text;label\n007;"one; two";-1\n8;Three.;NA;\n')
     examples = translated(tmp_path / "a.csv", tmp_path / "b.csv", translator, copies=6)
     with open(tmp_path / "b.csv") as file:
         header, *rows = csv.reader(file, delimiter=";")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ import pytest
 import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.configs import sweeps
-from roberta_jax.text.augment import augmentation
+from roberta_jax.experiments.sweep_run import SweepRun
+from roberta_jax.experiments.sweep_spec import planned_runs
+from roberta_jax.storage import as_path
+from roberta_jax.text.augment import augmentation, wordnet
 from tests import support
 from tests.tasks import samples
 
@@ -80,6 +84,12 @@ def test_a_resume_with_other_paraphrases_or_another_model_is_refused(torch_folde
     with pytest.raises(InputError, match="different run:\n  language_model"):
         other = {"augment.model": str(torch_folders["Bert"])}
         train(tmp_path / "contextual", data, init, "contextual", **other)
+    moved = {"augment.model": str(shutil.copytree(init, tmp_path / "private" / "moved"))}
+    train(tmp_path / "contextual", data, init, "contextual", **moved, **{"train.steps": 9})
+    roberta_jax.export(tmp_path / "contextual", tmp_path / "export")
+    for published in ("README.md", "config.json"):
+        content = (tmp_path / "export" / published).read_text()
+        assert '"moved"' in content and "private" not in content
     train(tmp_path / "paraphrases", data, init, "paraphrases")
     with pytest.raises(InputError, match="different run:\n  paraphrases"):
         train(tmp_path / "paraphrases", write_rows(data, wording="Or"), init, "paraphrases")
@@ -96,14 +106,40 @@ def test_the_sweep_has_every_method():
     assert {arm["augment.method"] for arm in stage["arms"].values()} == {*augmentation.METHODS}
 
 
+def test_each_arm_takes_only_the_keys_of_its_method():
+    given = {"augment.copies": 4, "augment.alpha": 0.3, "augment.model": "lm"}
+    found = {
+        run.setting[0]: tuple(map(job.settings.__getitem__, given))
+        for run in planned_runs("augment")
+        for job in [SweepRun(run, as_path("absent"), "data", None, "model", given, "utf-8")]
+    }
+    assert found == dict.fromkeys(found, (4, None, "")) | {
+        "none": (0, None, ""),
+        "eda": (4, 0.3, ""),
+        "unigram": (4, 0.3, ""),
+        "contextual": (4, None, "lm"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"label": "new"}, "does not occur in the training data"), ({"label": None}, "no labels")],
+)
+def test_a_test_file_that_cannot_be_scored_shows_before_any_run(row, message, tmp_path):
+    test = support.write_json_lines(
+        tmp_path / "test.jsonl", [{"text": "a", "text_pair": "b"} | row]
+    )
+    with pytest.raises(InputError, match=message):
+        data = write_rows(tmp_path / "a.jsonl")
+        roberta_jax.sweep({"config": "classify"}, data, tmp_path / "runs", init="m", test=test)
+
+
 @SLOW
 def test_the_sweep_gives_arms_equal_updates_and_leaves_out_what_cannot_run(
     torch_folder, tmp_path, caplog, monkeypatch
 ):
-    def lacking():
-        raise InputError("EDA needs WordNet.")
-
-    monkeypatch.setattr(augmentation, "english_lexicon", lacking)
+    monkeypatch.setitem(sys.modules, "nltk.corpus", None)
+    wordnet.english_lexicon.cache_clear()
     data, root = write_rows(tmp_path / "a.jsonl", wording=""), tmp_path / "runs"
     test = write_rows(tmp_path / "test.jsonl", count=15, seed=1)
     spec = sweeps.get_sweep("augment")[0] | {"seeds": [0]}

@@ -25,6 +25,7 @@ from roberta_jax.tasks.label_cells import (
     class_name,
     without_unlabelled,
 )
+from roberta_jax.text.augment.paraphrases import PARAPHRASES_COLUMN
 from roberta_jax.text.class_names import same_name, tidy
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.records import Record
@@ -143,6 +144,8 @@ class LabelSets(LabelledTexts):
 
     def _label_columns_among(self, rows: Sequence[Record]) -> list[str]:
         others = [*dict.fromkeys(name for row in rows for name in row.values)]
+        if PARAPHRASES_COLUMN in others and PARAPHRASES_COLUMN not in ticked_columns(rows):
+            others.remove(PARAPHRASES_COLUMN)
         if known := {*map(same_name, self.known_labels)}:
             names = [name for name in others if same_name(name) in known]
             if len(names) != len(known):

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 WORDS_PER_MASK = 7
 # What lies between spaces, without the punctuation that clings to its ends.
-_WORD = re.compile(r"\w(\S*\w)?")
+_WORD = re.compile(r"[^\W_](\S*[^\W_])?")
 _PLACES, _SAMPLES = range(2)
 
 
@@ -119,13 +120,22 @@ def _words(text: str, offsets: Sequence[tuple[int, int]], room: int) -> list[_Wo
     """Those that have tokens of their own among the first `room`."""
     starts, ends = np.reshape(offsets, (-1, 2)).T
     words, done = [], 0
-    for word in _WORD.finditer(text):
+    for word in _word_spans(text):
         # The space before a rare word may be a token of its own, and a mask stands for that too.
-        start = word.start() - text.endswith(" ", 0, word.start())
+        start = word.start - text.endswith(" ", 0, word.start)
         first = int(np.searchsorted(ends, start, side="right"))
-        stop = int(np.searchsorted(starts, word.end()))
+        stop = int(np.searchsorted(starts, word.stop))
         if stop > room:
             break
         if done <= first < stop:
-            words.append(_Word(slice(*word.span()), slice(first, done := stop)))
+            words.append(_Word(word, slice(first, done := stop)))
     return words
+
+
+def _word_spans(text: str) -> Iterator[slice]:
+    """With the vowel signs and accents at a word's end, which `re` takes for punctuation."""
+    for word in _WORD.finditer(text):
+        end = word.end()
+        while end < len(text) and unicodedata.category(text[end]).startswith("M"):
+            end += 1
+        yield slice(word.start(), end)

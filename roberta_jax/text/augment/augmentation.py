@@ -130,6 +130,12 @@ class Augmenter:
         return self.augmented(row, lambda text, field: texts[text, field]) if texts else row
 
 
+def idle_keys(method: str) -> set[str]:
+    """The settings that mean nothing to a method."""
+    uses = {"copies": method != "none", "alpha": method in _ALPHAS, "model": method == "contextual"}
+    return {f"augment.{key}" for key, is_used in uses.items() if not is_used}
+
+
 def texts_of(row: Any, augmented: Augmented) -> list[tuple[str, int]]:
     """Each text that augmentation may change, with its field."""
     texts = []

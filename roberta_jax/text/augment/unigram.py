@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 from roberta_jax.text.shuffling import random_int
 
-_WORD = re.compile(r"\S+")
+# An underscore may mark a question's blank, which has to stay where it is.
+_WORD = re.compile(r"(?<!\S)[^\s_]+(?!\S)")
 _WHETHER, _WHICH = range(2)
 
 
@@ -16,7 +17,7 @@ class UnigramNoise:
     """Each word is replaced with probability `gamma`, by one drawn as often as `texts` have it."""
 
     def __init__(self, texts: Iterable[str], gamma: float) -> None:
-        counts = collections.Counter(word for text in texts for word in text.split())
+        counts = collections.Counter(word for text in texts for word in _WORD.findall(text))
         self._words = sorted(counts)
         self._totals = [*itertools.accumulate(counts[word] for word in self._words)]
         self._gamma = gamma
