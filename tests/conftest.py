@@ -1,5 +1,6 @@
 import logging
 import os
+import pathlib
 import tempfile
 
 # Before JAX loads; the commands that tests start inherit all of it.
@@ -112,8 +113,15 @@ def trained_run(prepared, tmp_path_factory):
     return folder
 
 
+class PublicData(pathlib.PosixPath):
+    """A test that asks for a file which is not there is skipped."""
+
+    def __truediv__(self, name):
+        if not (path := super().__truediv__(name)).exists():
+            pytest.skip(f"ROBERTA_JAX_TEST_DATA has no {name}; see docs/testing.md.")
+        return path
+
+
 @pytest.fixture(scope="session")
 def data():
-    if not support.DATA.is_dir():
-        pytest.skip("Set ROBERTA_JAX_TEST_DATA to the public data sets; see docs/testing.md.")
-    return support.DATA
+    return PublicData(support.DATA)

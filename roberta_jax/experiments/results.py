@@ -62,7 +62,8 @@ def read_result(folder: Path) -> Result:
     metric = "accuracy_matched" if rows and "eval_accuracy_matched" in rows[0] else chosen_by
     size = (record.architecture.layers, record.architecture.hidden_size)
     init = note["plan"]["init"] if note else record.sources["init"]
-    released = RELEASED_MODELS.get(size, {}) if init else {}
+    is_roberta = record.architecture.title == "RoBERTa"
+    released = RELEASED_MODELS.get(size, {}) if init and is_roberta else {}
     published = note.get("published") or released.get(record.config["task"])
 
     epochs = None if record.config["task"] == "mlm" else record.config["train.epochs"]

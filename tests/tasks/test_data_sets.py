@@ -8,7 +8,7 @@ import pytest
 from roberta_jax.tasks.race.choices import Choice
 from tests.tasks.samples import task_for
 
-# Train, dev and test rows of the copies at hand, some of which are slices.
+# The published train, dev and test rows. A slice will do for the three largest sets.
 GLUE = {
     "cola": ("CoLA", 8551, 1043, 1063),
     "sst2": ("SST-2", 67349, 872, 1821),
@@ -16,9 +16,9 @@ GLUE = {
     "stsb": ("STS-B", 5749, 1500, 1379),
     "rte": ("RTE", 2490, 277, 3000),
     "wnli": ("WNLI", 635, 71, 146),
-    "qnli": ("QNLI", 335, 5463, 5463),
-    "qqp": ("QQP", 23496, 10, 5),
-    "mnli": ("MNLI", 495, 20, 10),
+    "qnli": ("QNLI",),
+    "qqp": ("QQP",),
+    "mnli": ("MNLI",),
 }
 
 
@@ -29,7 +29,9 @@ def test_glue_folders(data, name):
     splits = [
         task.reader.read(str(data / "glue" / folder), x, "utf-8") for x in ("train", "dev", "test")
     ]
-    assert list(map(len, splits)) == counts
+    files = ((data / "glue" / folder).glob(f"{x}*.tsv") for x in ("train", "dev", "test"))
+    lines = [sum(len(file.read_bytes().splitlines()) - 1 for file in own) for own in files]
+    assert list(map(len, splits)) == (counts or lines)
     assert list(map(task.reader.is_labelled, splits)) == [True, True, False]
     last_line = (data / "glue" / folder / "train.tsv").read_text().rstrip("\n").rpartition("\n")[2]
     assert set(splits[0][-1].texts) < set(last_line.split("\t"))
