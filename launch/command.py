@@ -15,7 +15,7 @@ PREEMPTED_EXIT_CODES = (75, 128 + signal.SIGTERM)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 _CONFIG_OPTIONS = ("--config", "--task")
-_MODEL_OPTIONS = ("--init", "--tokenizer", "")
+_MODEL_OPTIONS = ("--init", "--tokenizer", "--config.augment.model", "")
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _is_local(argument: CommandArgument) -> bool:
         case "--data" | "--dev":
             return not argument.value.startswith(("gs://", "tfds:"))
         case option if option in _MODEL_OPTIONS:
-            models = argument.value.split(",")
+            models = filter(None, argument.value.split(","))
             return not all(model.startswith("gs://") or _is_hub_name(model) for model in models)
     return False
 

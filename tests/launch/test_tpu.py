@@ -357,6 +357,7 @@ def test_only_dry_run_works_without_gcloud():
         ("v4-8", [], "pretrain --workdir run", "without --keep"),
         ("v4-16", ["--keep"], "pretrain --data gs://b/a b.txt", "--data b.txt: .* share no disk"),
         ("v4-16", [], "finetune --dev dev.csv --init ./model", "--dev dev.csv, --init ./model"),
+        ("v4-16", [], "finetune --config.augment.model=./lm", "augment.model ./lm"),
         ("v4-16", [], "pretrain --tokenizer bin", "--tokenizer bin"),
         ("v4-16", [], "evaluate gs://b/run,bin@10 --data gs://b/d", "bin@10"),
         ("v4-16", [], "pretrain --config missing.py:base", "missing.py does not exist"),
