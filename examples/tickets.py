@@ -22,6 +22,7 @@ def read(path: pathlib.Path) -> list[list[str]]:
 def write(name: str, rows: list[list[str]]) -> None:
     with open(name, "x", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
+    print(f"Wrote {len(rows) - 1} rows to {name}.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import textwrap
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.heads.head import Head
 
-_FOLDER = 'name = "."  # This folder, or its name on the hub.'
+_FOLDER = 'name = "."  # Run this in the model\'s folder, or give its path or its name on the hub.'
 _PIPELINE = """\
     from transformers import pipeline
 

@@ -33,7 +33,7 @@ def model_card(model: StoredModel, head: Head) -> str:
             {} if exported is None else _scores(evaluation)
         ),
         "Labels": _block(head.labels),
-        "What led to it, oldest first": _block(history),
+        "Training history": _block(history),
         "Settings": _block(settings),
     }
     parts = [
@@ -74,9 +74,9 @@ def _summary(model: StoredModel) -> str:
     sentences = [f"It has {size.layers} layers of width {size.hidden_size}."]
     if origin:
         sentences.append(f"It began as {markdown_text(origin)}.")
-    sentences.append(f"It reads up to {size.max_length} tokens.")
+    sentences.append(f"It accepts up to {size.max_length:,} tokens.")
     if model.trained_length and model.trained_length < size.max_length:
-        sentences.append(f"It was trained on at most {model.trained_length}.")
+        sentences.append(f"Its training texts had at most {model.trained_length:,} tokens.")
     return " ".join([*sentences, "It was exported by roberta_jax."])
 
 

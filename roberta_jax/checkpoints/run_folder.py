@@ -134,8 +134,8 @@ class RunFolder:
                 f"\n  {key}: {old} there, {new} now" for key, (old, new) in differences.items()
             )
             raise InputError(
-                f"{self.path} holds a different run:{listed}\nUse another --workdir, with "
-                f"--init {self.path} to start from that run's weights."
+                f"{self.path} holds a different run:{listed}\nUse another --workdir. To start "
+                f"from that run's weights, also give --init {self.path}."
             )
 
     def register(

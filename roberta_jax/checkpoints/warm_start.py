@@ -25,7 +25,7 @@ def reused_parameters(start: StoredModel, head: Head, task: str) -> Parameters:
     elif old and old.is_finetuned:
         logger.warning(f"Keeping the encoder of {start.name}; its {old.kind} head is replaced.")
     else:
-        logger.info(f"Starting from the encoder of {start.name}, with a new {head.kind} head.")
+        logger.info(f"Starting from the encoder of {start.name}, with a new head ({head.kind}).")
         if start.why_no_head and not head.is_finetuned:
             logger.warning(f"{start.name} has no head to go on with: {start.why_no_head}.")
     return {"encoder": encoder, **(kept or {})}

@@ -19,6 +19,7 @@ TAKES_OVERRIDES = (
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
 _MODELS = f"{_MODEL}; several, joined by commas, are an ensemble"
 _TEXT = "text, CSV, TSV, JSON Lines or Parquet files, folders, globs, or tfds:NAME"
+_WORKDIR = "the run's own folder, for its checkpoints and metrics"
 _SHEET = ".csv, .tsv, .jsonl or .parquet"
 _TASK = "a preset, or the FILE.py of your own task (default: the model's)"
 _OVERRIDES = (
@@ -77,7 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
     pretrain.add_argument(
         "--data", required=True, nargs="+", action="extend", help=f"prepared corpora, or {_TEXT}"
     )
-    pretrain.add_argument("--workdir", required=True, metavar="DIR")
+    pretrain.add_argument("--workdir", required=True, metavar="DIR", help=_WORKDIR)
     pretrain.add_argument("--tokenizer", help="a tokenizer folder or a model (default: train one)")
     pretrain.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
 
@@ -86,7 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
     finetune.add_argument("--data", required=True, help="a file, a task's folder, or tfds:NAME")
     finetune.add_argument("--dev", help="default: the folder's dev set, or a part of --data")
     finetune.add_argument("--init", required=True, metavar="MODEL", help=_MODEL)
-    finetune.add_argument("--workdir", required=True, metavar="DIR")
+    finetune.add_argument("--workdir", required=True, metavar="DIR", help=_WORKDIR)
 
     evaluate = command("evaluate", "Score a model on a data set.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODELS)
@@ -151,7 +152,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--data", required=True, metavar="PATH", help="the sweep's file, or its data's folder"
     )
     sweep.add_argument("--test", metavar="FILE", help="score each fine-tuned run on this file")
-    sweep.add_argument("--workdir", required=True, metavar="DIR")
+    sweep.add_argument("--workdir", required=True, metavar="DIR", help="the folder for its runs")
     sweep.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
     sweep.add_argument(
         "--shard", metavar="I/N", help="take the Ith of N shares of the runs (from 0)"

@@ -209,8 +209,8 @@ def describe_corpus(corpus: PreparedCorpus) -> None:
     )
     if not manifest.validation_is_whole_documents:
         logger.warning(
-            "Too few documents to hold out whole ones, so validation is a run of lines. If each "
-            "line is a document, prepare it with data.documents=line."
+            "Too few documents to hold out whole ones, so a block of consecutive lines is held "
+            "out. If each line is a document, give --config.data.documents=line."
         )
     if manifest.unknown_tokens:
         share = manifest.unknown_tokens / tokens

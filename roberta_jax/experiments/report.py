@@ -12,7 +12,7 @@ from roberta_jax.experiments.plots import plot_confusions, plot_curves, plot_sco
 from roberta_jax.experiments.results import EXPORT_METRIC, by_setting, read_result, summarize
 from roberta_jax.outputs import refuse_to_replace, writing_together
 from roberta_jax.storage import Path, PathLike, as_path, read_json, write_json, write_whole
-from roberta_jax.wording import counted, markdown_row
+from roberta_jax.wording import counted, markdown_row, markdown_text
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +42,14 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report") -> dic
             row["confusions"] = confusions
     for (task, metric), chosen in _by_task_and_metric(rows).items():
         runs_of = {row["setting"]: groups[task, row["setting"]] for row in chosen}
-        drawn = [plot_curves(runs_of, task, metric), plot_scores(chosen, task, metric)]
+        drawn = [plot_curves(runs_of, task, metric)]
+        if _has_scores_to_compare(chosen):
+            drawn.append(plot_scores(chosen, task, metric))
         if best := _best_classifier(chosen):
             finished = counted(_finished(best), "run")
             title = f"Dev set: {best['setting']}, {finished}"
             drawn.append(plot_confusions(best["confusions"], title))
-        pictures |= dict(zip(_picture_names(task, metric, chosen), drawn, strict=True))
+        pictures |= dict(zip(_captions(task, metric, chosen), drawn, strict=True))
     folder, names = as_path(out), [PAGE_FILE, TABLE_FILE, *pictures]
     if not _holds_untouched_report(folder):
         refuse_to_replace(folder, names, "--out")
@@ -83,9 +85,18 @@ def _finished(row: Row) -> int:
     return sum(run["score"] is not None for run in row["runs"])
 
 
-def _picture_names(task: str, metric: str, rows: Sequence[Row]) -> list[str]:
-    kinds = ["curves", "scores", *(["confusions"] if _best_classifier(rows) else [])]
-    return [f"{task.replace(':', '-')}-{metric}-{kind}.png" for kind in kinds]
+def _has_scores_to_compare(rows: Sequence[Row]) -> bool:
+    return sum(_finished(row) + (row["published"] is not None) for row in rows) > 1
+
+
+def _captions(task: str, metric: str, rows: Sequence[Row]) -> dict[str, str]:
+    """Of a task's pictures, by file name."""
+    captions = {"curves": "Each run's training loss, and its score on data it did not train on:"}
+    if _has_scores_to_compare(rows):
+        captions["scores"] = "Each finished run's score, and each setting's median:"
+    if _best_classifier(rows):
+        captions["confusions"] = "The dev rows by class. Those off the diagonal are mistakes:"
+    return {f"{task.replace(':', '-')}-{metric}-{kind}.png": x for kind, x in captions.items()}
 
 
 def _run_folders(folder: Path) -> Iterator[Path]:
@@ -101,15 +112,20 @@ def _page(rows: Sequence[Row]) -> str:
 
 
 def _markdown(rows: Sequence[Row]) -> Iterator[str]:
+    yield "# Report\n"
+    yield "Runs that differ only in their seed are one setting."
+    yield "Scores are from the dev set, or in pretraining from the held-out text."
     titles = {column: column.capitalize() for column in _COLUMNS}
     if any("test" in row for row in rows):
         titles["test"] = "Scored on"
+        yield 'Where "Scored on" names a file, they are from that file instead.'
     if any(EXPORT_METRIC in row for row in rows):
         titles[EXPORT_METRIC] = f"Median of the exports ({EXPORT_METRIC})"
-    yield markdown_row([*titles.values(), "Finished runs"])
+    yield "\n" + markdown_row([*titles.values(), "Finished runs"])
     yield "|---" * (len(titles) + 1) + "|"
     for row in rows:
         yield markdown_row([*map(row.get, titles), f"{_finished(row)} of {len(row['runs'])}"])
     for (task, metric), chosen in _by_task_and_metric(rows).items():
-        for name in _picture_names(task, metric, chosen):
-            yield f"\n![{name.removesuffix('.png')}]({name})"
+        yield f"\n## {markdown_text(f'{task}: {metric}')}"
+        for name, caption in _captions(task, metric, chosen).items():
+            yield f"\n{caption}\n\n![{name.removesuffix('.png')}]({name})"

@@ -25,7 +25,7 @@ def show_classes(
         )
     console.print(classes)
     if confusions:
-        mistakes = _table(["True", "Predicted"], ["Times"])
+        mistakes = _table(["True class", "Predicted class"], ["Times"])
         for names, count in confusions.most_common(CONFUSIONS_SHOWN):
             mistakes.add_row(*map(_verbatim, names), f"{count:,}")
         console.print(mistakes)

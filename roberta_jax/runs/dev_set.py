@@ -72,12 +72,16 @@ class DevSet:
         content = self.task.predictions_file(self.examples, evaluation.predictions)
         write_whole(self._predictions_file, content)
 
-    def describe_choice(self, best: Mapping[str, Any], last_step: int) -> None:
-        near = f"the latest within {self.margin:g} standard errors of the highest score"
-        logger.info(
-            f"Kept step {best['step']:,}, whose dev {self.metric} is "
-            f"{best[f'eval_{self.metric}']:.4f}. It is {near if self.margin else 'the highest'}."
-        )
+    def describe_choice(
+        self, best: Mapping[str, Any], highest: Mapping[str, float], last_step: int
+    ) -> None:
+        score = best[f"eval_{self.metric}"]
+        logger.info(f"Kept step {best['step']:,}, whose dev {self.metric} is {score:.4f}.")
+        if (leading := highest.get(self.metric, score)) > score:
+            logger.info(
+                f"An earlier step had {leading:.4f}, but so small a lead may be luck. "
+                "With --config.train.best_margin=0, a new run keeps its highest score."
+            )
         if best["step"] != last_step:
             logger.info(f"The last step, {last_step:,}, stays too, for a longer run to go on from.")
         if remark := self.task.remark_on_best(best):

@@ -108,8 +108,9 @@ def run_finetuning(
         best=dev_set,
     )
     with claimed(run, identity, settings):
-        best = train(run, plan).best_evaluation or {}
-    dev_set.describe_choice(best, updates)
+        progress = train(run, plan)
+    best = progress.best_evaluation or {}
+    dev_set.describe_choice(best, progress.highest_scores or {}, updates)
     return best
 
 

@@ -31,7 +31,7 @@ def with_model_defaults(settings: Settings, architecture: Architecture) -> Setti
         key: x for key, x in architecture.default_settings.items() if key not in settings.given
     }
     for key in (key for key, x in values.items() if x != settings[key]):
-        logger.info(f"{key} is {values[key]:g}, as {architecture.title} was pretrained.")
+        logger.info(f"Using {key}={values[key]:g}, as in {architecture.title}'s pretraining.")
     asked, preset_length = settings.data.max_length, settings.defaults["data.max_length"]
     length = default_length(preset_length, architecture)
     is_open = length < asked or "data.max_length" not in settings.given

@@ -124,8 +124,8 @@ def run_pretraining(
         )
         evaluation = train(run, plan).evaluation or {}
     *earlier, last = on_leader("listing checkpoints", run.checkpoints.steps)
-    others = f", and {counted(len(earlier), 'earlier checkpoint')}" if earlier else ""
-    logger.info(f"Kept step {last:,}{others}.")
+    others = f", and {counted(len(earlier), 'earlier one')}" if earlier else ""
+    logger.info(f"Kept the checkpoint of step {last:,}{others}.")
     return evaluation
 
 

@@ -10,6 +10,7 @@ from roberta_jax.model.architecture import Architecture
 from roberta_jax.runs.overrides import LENGTH_KEYS
 from roberta_jax.runs.settings import Settings
 from roberta_jax.tasks.supervised import Supervised
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def kept_recipe(settings: Settings, begun_with: Mapping[str, Any]) -> dict[str, 
 def with_kept_recipe(settings: Settings, begun_with: Mapping[str, Any]) -> Settings:
     kept = kept_recipe(settings, begun_with)
     if differing := [f"{key}={x}" for key, x in kept.items() if x != settings[key]]:
-        logger.info(f"The run keeps its {', '.join(differing)}. A flag can change that.")
+        logger.info(f"Resuming with the run's own {', '.join(differing)}. Flags can change these.")
     return settings.derived(kept)
 
 
@@ -48,8 +49,8 @@ def with_chosen_recipe(
     if settings[_RATE] is None:
         updates = settings.train.steps or settings["train.epochs"] * updates_per_epoch
         settings = settings.derived({_RATE: rate_for(architecture, updates)})
-        size = f"{architecture.layers} x {architecture.hidden_size}"
-        reasons.append(f"{_RATE}={settings[_RATE]:g} for a model of {size}")
+        size = f"{counted(architecture.layers, 'layer')} of width {architecture.hidden_size:,}"
+        reasons.append(f"{_RATE}={settings[_RATE]:g} for {size}")
     if reasons:
         logger.info(f"Chose {', and '.join(reasons)}.")
     return settings

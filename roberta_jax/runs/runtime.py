@@ -57,11 +57,11 @@ class Runtime:
         where += f" of {hosts} hosts" if hosts > 1 else ""
         if (parts := mesh.size // mesh.shape[DATA]) > 1:
             where += f", each with 1/{parts} of the weights"
-        rows = counted(shape.rows // self.devices.batch_shards, "row")
+        sequences = counted(shape.rows // self.devices.batch_shards, "sequence")
         turns = f", {shape.accumulation} times for an update" if shape.accumulation > 1 else ""
         logger.info(
             f"{self.model.parameter_count:,} parameters in {self.compute.dtype} on {where}. "
-            f"A device takes {rows} of {shape.length} tokens at once{turns}."
+            f"A device takes {sequences} of {shape.length} tokens at once{turns}."
         )
 
 

@@ -62,9 +62,10 @@ class RunPlan:
 def train(run: RunFolder, plan: RunPlan) -> Progress:
     steps = count_steps(plan.settings, plan.examples, plan.batch_size)
     trainer = make_trainer(plan.settings, plan.runtime, plan.task.objective, steps)
-    passes = steps * plan.batch_size / plan.examples
+    epochs = steps * plan.batch_size / plan.examples
     logger.info(
-        f"{counted(steps, 'update')} of {plan.batch_size:,}: {passes:,.2f} passes over the data."
+        f"Training for {counted(steps, 'step')} with batches of {plan.batch_size:,}, "
+        f"which is {epochs:,.2f} epochs."
     )
     intervals = _intervals(plan, steps)
     with explaining_out_of_memory():

@@ -11,8 +11,8 @@ from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.model import Model, predictor_for
 from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides
-from roberta_jax.storage import Path, PathLike, as_path
-from roberta_jax.text.readers.files import needs_byte_order_mark
+from roberta_jax.storage import Path, PathLike, as_path, in_bucket
+from roberta_jax.text.readers.files import STANDARD_INPUT, needs_byte_order_mark
 from roberta_jax.text.readers.inputs import given_inputs, read_inputs
 from roberta_jax.text.sheets import check_sheet_name
 
@@ -30,6 +30,8 @@ def predict(
 
     Returns the predictions, or with `out` writes them there as a sheet and returns its counts.
     """
+    if isinstance(inputs, str) and inputs != STANDARD_INPUT:
+        _check_is_a_path(inputs)
     if out is not None:
         _check_free(as_path(out))
     predictor = predictor_for(model, task, overrides)
@@ -38,6 +40,15 @@ def predict(
     if isinstance(inputs, str | os.PathLike):
         return Model(predictor).predict_file(inputs, encoding)
     return iter(Model(predictor).predict(inputs))
+
+
+def _check_is_a_path(inputs: str) -> None:
+    # Unlike Path.exists, this answers for a text that is too long to be a file's name.
+    if not in_bucket(inputs) and not os.path.exists(as_path(inputs)):
+        raise InputError(
+            f"{inputs:.200} does not exist. If that is a text, not a file, pipe it in: "
+            "echo TEXT | roberta-jax predict MODEL. In Python, give a list of texts."
+        )
 
 
 def _check_free(out: Path) -> None:

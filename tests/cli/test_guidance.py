@@ -5,6 +5,7 @@ import importlib.metadata
 import itertools
 import json
 import shlex
+import types
 
 import pytest
 
@@ -13,6 +14,7 @@ from roberta_jax.cli.arguments import build_parser
 from roberta_jax.cli.main import main
 from roberta_jax.progress import Pace, note_compiling
 from roberta_jax.runs.config import resolve_settings
+from roberta_jax.runs.dev_set import DevSet
 from tests import support
 from tests.tasks import samples
 
@@ -77,6 +79,20 @@ def test_the_time_left_leaves_compiling_out():
             note_compiling()
         shown.append(pace.left(step))
     assert shown == ["", "0:03:16 left", "0:03:14 left", "0:03:12 left"]
+
+
+@pytest.mark.parametrize("text", ["Where is my card?", "word " * 500], ids=["short", "long"])
+def test_a_text_in_place_of_a_file_is_told_to_use_a_pipe(text, torch_folder, capsys):
+    assert main(["predict", str(torch_folder), text]) == 2
+    assert "pipe it in" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("highest, is_explained", [(0.9, True), (0.8, False)])
+def test_keeping_a_lower_score_is_explained(highest, is_explained, caplog):
+    task = types.SimpleNamespace(metric="f1", remark_on_best=lambda best: None)
+    with caplog.at_level("INFO"):
+        DevSet(None, task, [], 2).describe_choice({"step": 9, "eval_f1": 0.8}, {"f1": highest}, 9)
+    assert ("An earlier step had 0.9000" in caplog.text) == is_explained
 
 
 def test_a_run_says_what_it_does_and_ends_with_commands_that_work(torch_folder, tmp_path, capsys):

@@ -80,7 +80,7 @@ def test_whole_documents_are_held_out_and_the_rest_is_trained_on(
 def test_one_document_holds_out_a_run_of_lines(tmp_path, tokenizer_folder, caplog):
     (tmp_path / "a.txt").write_text(support.stories(100).replace("\n\n", "\n"))
     summary = roberta_jax.prepare(tmp_path / "a.txt", tokenizer_folder, tmp_path / "out", show=2)
-    assert "a run of lines" in caplog.text
+    assert "a block of consecutive lines" in caplog.text
     assert 0.01 < summary["validation_tokens"] / summary["tokens"] < 0.07
     for row in summary["preview"]:
         assert row["text"].startswith("<s>") and row["text"].endswith("</s>")

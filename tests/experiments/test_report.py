@@ -44,7 +44,7 @@ def figures(monkeypatch):
 
 def test_fine_tuning_is_drawn_by_epoch_with_its_confusions(run, figures, tmp_path):
     (row,) = roberta_jax.report(run, tmp_path)["settings"]
-    curves, _, matrix = figures
+    curves, matrix = figures
     loss, score = (axes.lines[0].get_xydata().T.tolist() for axes in curves.axes)
     assert loss == [[0.5, 1, 1.5, 2, 2.5, 3], support.logged(run, "loss")]
     assert score == [[1, 2, 3], support.logged(run, "eval_macro_f1")]
@@ -67,7 +67,7 @@ def test_pretraining_is_drawn_by_tokens_with_the_unigram_baseline(trained_run, f
         == baseline
         == pytest.approx(math.log(unigram_perplexity.get_ydata()[0]))
     )
-    assert len(figures) == 2
+    assert len(figures) == 1
 
 
 def test_of_many_classes_the_most_confused_are_drawn(figures):
@@ -104,7 +104,8 @@ def test_scores_on_different_files_are_never_pooled(run, figures, tmp_path):
         ("a.csv", 0.25),
         ("b.csv", 0.5),
     ]
-    assert "Scored on" in (tmp_path / "report" / "report.md").read_text()
+    page = (tmp_path / "report" / "report.md").read_text()
+    assert "| Scored on |" in page and "(classify-macro_f1-scores.png)" in page
 
 
 @pytest.mark.acceptance

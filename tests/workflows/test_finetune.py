@@ -297,7 +297,7 @@ def test_the_model_card_has_the_data_the_best_scores_and_the_settings(finetuned)
     blocks = dict(x.split("\n\n", 1) for x in card.text.split("\n## ")[1:])
     assert card.text.lstrip().startswith("# RoBERTa for text classification\n")
     assert json.loads(blocks["Labels"]) == sorted(support.WHO[:3])
-    assert json.loads(blocks["What led to it, oldest first"])[-1]["data"] == ["train.jsonl"]
+    assert json.loads(blocks["Training history"])[-1]["data"] == ["train.jsonl"]
     assert json.loads(blocks["Settings"])["optimizer.learning_rate"] == 5e-3
     best = max(support.logged(run, "eval_macro_f1"))
     assert (

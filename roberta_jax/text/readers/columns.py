@@ -74,10 +74,13 @@ class Columns:
     def missing(self, names: Sequence[str], where: str, column: str = "") -> InputError:
         column = column or next(x for x in self.required if not self.matching(x, names))
         listed = ", ".join(f"{name!r:.40}" for name in names[:30])
+        flags = "--config.data.text_columns"
+        if len(self.required) > 1:
+            flags += ", --config.data.label_column or --config.data.id_column"
+        hint = " For rows without labels, use `predict`." if column == "label" else ""
         return InputError(
-            f"{where}: no column {column!r} among {listed}. Choose columns, by name or by "
-            "position from 0, with --config.data.text_columns"
-            f"{', .label_column or .id_column' * (len(self.required) > 1)}."
+            f"{where}: no column {column!r} among {listed}. Name your columns, or give their "
+            f"positions from 0, with {flags}.{hint}"
         )
 
 
