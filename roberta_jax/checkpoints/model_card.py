@@ -76,7 +76,7 @@ def _summary(model: StoredModel) -> str:
         sentences.append(f"It began as {markdown_text(origin)}.")
     sentences.append(f"It accepts up to {size.max_length:,} tokens.")
     if model.trained_length and model.trained_length < size.max_length:
-        sentences.append(f"Its training texts had at most {model.trained_length:,} tokens.")
+        sentences.append(f"It was trained on at most {model.trained_length:,} tokens at a time.")
     return " ".join([*sentences, "It was exported by roberta_jax."])
 
 

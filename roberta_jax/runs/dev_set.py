@@ -79,7 +79,7 @@ class DevSet:
         logger.info(f"Kept step {best['step']:,}, whose dev {self.metric} is {score:.4f}.")
         if (leading := highest.get(self.metric, score)) > score:
             logger.info(
-                f"An earlier step had {leading:.4f}, but so small a lead may be luck. "
+                f"An earlier step had {leading:.4f}, but on so few dev rows that may be luck. "
                 "With --config.train.best_margin=0, a new run keeps its highest score."
             )
         if best["step"] != last_step:

@@ -89,7 +89,7 @@ def test_a_batch_of_16_on_6_devices(prepared, trained_run, tmp_path, use_devices
     overrides = support.SMALL | {"train.steps": 12, "train.micro_batch_size": 2}
     roberta_jax.pretrain("pretrain:tiny", prepared, tmp_path, overrides=overrides)
     assert "on 6 cpu devices" in caplog.text
-    assert "takes 2 rows of 32 tokens at once, 2 times for an update" in caplog.text
+    assert "takes 2 sequences of 32 tokens at once, 2 times for an update" in caplog.text
     assert "8 filler rows" in caplog.text
     for name in ("loss", "grad_norm", "eval_loss", "learning_rate"):
         expected = support.logged(trained_run, name)
