@@ -18,6 +18,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 BUCKET = "fake"
 PAGE = 1000
 TIME = "2020-01-01T00:00:00.000Z"
+# How gcsfs sends a small file: each part has a boundary line, headers and a blank line.
+MULTIPART = re.compile(
+    rb"(--\w+)\n.*?\n\n(?P<metadata>.*?)\n\1\n.*?\n\n(?P<content>.*)\n\1--", re.DOTALL
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,7 +188,11 @@ class FakeGcs(ThreadingHTTPServer):
         return Reply(206, stored.data[start:stop], about)
 
     def _upload(self, query, headers, body):
-        name = query["name"]
+        if query.get("uploadType") == "multipart":
+            parts = MULTIPART.fullmatch(body)
+            name, body = json.loads(parts["metadata"])["name"], parts["content"]
+        else:
+            name = query["name"]
         self.requests.append(("upload", name))
         if upload := query.get("upload_id"):
             body = self._uploads[upload] = self._uploads[upload] + body
