@@ -193,7 +193,8 @@ def test_a_report_of_plain_runs_groups_seeds_and_names_what_differs(
     assert mlm["median"] == support.logged(trained_run, "eval_perplexity")[-1]
     assert r"\$\|\<b\>\$.jsonl" in (tmp_path / "out/report.md").read_text()
     pictures = list((tmp_path / "out").glob("*.png"))
-    assert len(pictures) == 5 and all(image.imread(x).std() > 0.01 for x in pictures)
+    # The one pretraining run has no scores to compare, and so only its curves.
+    assert len(pictures) == 4 and all(image.imread(x).std() > 0.01 for x in pictures)
 
 
 @pytest.mark.parametrize("name", sweeps.VARIANTS)

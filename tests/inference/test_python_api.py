@@ -2,12 +2,14 @@
 
 import json
 import re
+from unittest import mock
 
 import jax
 import pytest
 
 import roberta_jax
 from roberta_jax import InputError
+from roberta_jax.batching.training_set import TrainingSet
 from roberta_jax.tasks.classify.labelled_texts import Labelled
 from tests import support
 from tests.tasks import samples
@@ -97,10 +99,18 @@ def test_what_is_not_text_is_never_taken_for_it(model, sheet, caplog):
 def test_a_run_compiles_each_declared_shape_at_most_once(trained_run, tmp_path, caplog):
     rows = [{"text": "a " * number, "label": number % 2} for number in range(1, 61)]
     data, settings = support.write_json_lines(tmp_path / "a.jsonl", rows), {"train.epochs": 3}
-    with jax.log_compiles():
+    usual_shape = TrainingSet.usual_shape
+    with (
+        jax.log_compiles(),
+        mock.patch.object(
+            TrainingSet, "usual_shape", autospec=True, side_effect=usual_shape
+        ) as spy,
+    ):
         roberta_jax.finetune("classify", data, trained_run, tmp_path / "run", overrides=settings)
-    declared = int(re.search(r"take (\d+) shape", caplog.text)[1])
-    assert 0 < len(re.findall(r"Compiling (?:jit\()?_update", caplog.text)) <= declared <= 5
+    _, layouts = spy.call_args.args
+    compiled = len(re.findall(r"Compiling (?:jit\()?_update", caplog.text))
+    assert 0 < compiled <= len(layouts.shapes) <= 5
+    assert caplog.text.count("Compiling the training step") == compiled
 
 
 def test_an_empty_text_keeps_its_row_and_gets_no_label(model, tmp_path, caplog):
