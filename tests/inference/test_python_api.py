@@ -99,13 +99,8 @@ def test_what_is_not_text_is_never_taken_for_it(model, sheet, caplog):
 def test_a_run_compiles_each_declared_shape_at_most_once(trained_run, tmp_path, caplog):
     rows = [{"text": "a " * number, "label": number % 2} for number in range(1, 61)]
     data, settings = support.write_json_lines(tmp_path / "a.jsonl", rows), {"train.epochs": 3}
-    usual_shape = TrainingSet.usual_shape
-    with (
-        jax.log_compiles(),
-        mock.patch.object(
-            TrainingSet, "usual_shape", autospec=True, side_effect=usual_shape
-        ) as spy,
-    ):
+    spy = mock.create_autospec(TrainingSet.usual_shape, side_effect=TrainingSet.usual_shape)
+    with jax.log_compiles(), mock.patch.object(TrainingSet, "usual_shape", spy):
         roberta_jax.finetune("classify", data, trained_run, tmp_path / "run", overrides=settings)
     _, layouts = spy.call_args.args
     compiled = len(re.findall(r"Compiling (?:jit\()?_update", caplog.text))
