@@ -81,3 +81,20 @@ def finetuning_config(task: str, epochs: float | None = None, batch_size: int = 
         {"method": "none", "copies": 0, "alpha": placeholder(float), "model": ""}
     )
     return config
+
+
+def pairs_config(task: str) -> ConfigDict:
+    config = finetuning_config(task, batch_size=32)
+    config.optimizer.clip_norm = 1.0
+    config.train.best_margin = 2.0
+    config.data.update(
+        text_columns=(),  # Found by their usual names, as are those of a corpus.
+        corpus_columns=(),
+        label_column="score",
+        id_column="id",
+        header=placeholder(bool),
+        min_score=placeholder(float),
+        mined_negatives=placeholder(int),  # For each pair. The task and the data decide.
+        miner="",
+    )
+    return config

@@ -3,19 +3,16 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from .common import finetuning_config
+from .common import pairs_config
 
 
 def get_config() -> ConfigDict:
-    config = finetuning_config("embed", batch_size=32)
-    config.optimizer.clip_norm = 1.0
-    config.train.best_margin = 2.0
+    config = pairs_config("embed")
     config.data.update(
-        text_columns=(),  # Found by their usual names.
-        label_column="score",
-        id_column="id",
-        header=placeholder(bool),
-        min_score=placeholder(float),
         temperature=0.05,
+        # The model's own files decide these.
+        prompt=placeholder(str),
+        query_prompt=placeholder(str),
+        document_prompt=placeholder(str),
     )
     return config

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from roberta_jax.workflows.predict import predict
     from roberta_jax.workflows.prepare import prepare
     from roberta_jax.workflows.pretrain import pretrain
+    from roberta_jax.workflows.search import search
     from roberta_jax.workflows.settings import settings
     from roberta_jax.workflows.tokenizer import train_tokenizer
 
@@ -49,6 +50,7 @@ __all__ = [
     "prepare",
     "pretrain",
     "report",
+    "search",
     "settings",
     "submission",
     "sweep",

@@ -22,6 +22,14 @@ _VECTORS = """\
     vectors = model.encode(["A first text.", "A second text."])
     print(model.similarity(vectors, vectors))
     """
+_RERANKING = """\
+    from sentence_transformers import CrossEncoder
+
+    {folder}
+    model = CrossEncoder(name)
+    print(model.rank("Who came?", ["It rained all day.", "The baker came at dawn."]))
+    """
+_OF_SENTENCE_TRANSFORMERS = {"sentence-similarity": _VECTORS, "text-ranking": _RERANKING}
 _LOADING = """\
     from transformers import AutoModel{kind}, AutoTokenizer
 
@@ -53,8 +61,8 @@ _OPTIONS = {
 
 
 def snippet(model: StoredModel, head: Head) -> str:
-    if head.pipeline == "sentence-similarity":
-        return textwrap.dedent(_VECTORS).format(folder=_FOLDER)
+    if own := _OF_SENTENCE_TRANSFORMERS.get(head.pipeline):
+        return textwrap.dedent(own).format(folder=_FOLDER)
     if inputs := _pipeline_inputs(model, head):
         return textwrap.dedent(_PIPELINE).format(
             folder=_FOLDER, task=head.pipeline, options=_options(model, head), inputs=inputs

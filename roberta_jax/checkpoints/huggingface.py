@@ -7,7 +7,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from roberta_jax.checkpoints.pooling_files import MODULES_FILE, Finder, read_pooling, write_pooling
+from roberta_jax.checkpoints.module_files import MODULES_FILE, Finder
+from roberta_jax.checkpoints.pooling_files import read_dense_weights, read_pooling, write_pooling
+from roberta_jax.checkpoints.reranker_files import (
+    activation_entries,
+    is_marked,
+    read_reranking,
+    write_reranking,
+)
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.tensor_names import TensorNames
 from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE, WeightFiles
@@ -20,6 +27,9 @@ from roberta_jax.model.families import BY_MODEL_TYPE
 from roberta_jax.model.heads import HEADS, OwnHead, stored_head, transformers_head
 from roberta_jax.model.heads.head import Head
 from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.model.heads.regression import Regression
+from roberta_jax.model.heads.reranking import Reranking
+from roberta_jax.model.heads.sentence import SentenceHead
 from roberta_jax.model.layers import untrained_matrix
 from roberta_jax.storage import (
     Path,
@@ -70,6 +80,7 @@ def _described_model(
         tensors = architecture.imported(weights.read(), config)
         return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
 
+    has_module_files = (folder / MODULES_FILE).exists()
     origin = {"model": folder.name} if folder == as_path(name) else {"model": name, "on_hub": True}
     return StoredModel(
         name,
@@ -82,8 +93,14 @@ def _described_model(
         ours.get("trained_length"),
         lambda: list(ours.get("history", [origin])),
         why_no_head=why_no_head,
-        read_pooling=functools.partial(read_pooling, find, name, architecture, head is not None),
-        has_pooling_files=(folder / MODULES_FILE).exists(),
+        read_pooling=functools.cache(
+            functools.partial(read_pooling, find, name, architecture, head is not None)
+        ),
+        read_dense_weights=functools.partial(read_dense_weights, find, name),
+        read_reranking=functools.partial(read_reranking, find, name, architecture, config),
+        has_module_files=has_module_files,
+        is_marked_as_reranker=isinstance(head, SentenceHead)
+        and (has_module_files or is_marked(config)),
     )
 
 
@@ -117,6 +134,7 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
     architecture, tokenizer = model.architecture, model.tokenizer
     parameters, of_head = head.to_transformers(model.parameters)
     model_class = f"{architecture.transformers_class}{head.transformers_class}"
+    reranking = _reranking(model, head)
     has_mean_layer = architecture.adds_mean_layer(model_class)
     config = {
         "model_type": architecture.model_types[0],
@@ -136,17 +154,32 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
             **({} if type(head) in HEADS else {"head": head.stored()}),
         },
         **of_head,
+        **(activation_entries(reranking.activation) if reranking else {}),
     }
     if has_mean_layer:
         config["num_hidden_layers"] = architecture.layers + 1
+    if head.text_vectors:
+        write_pooling(head.text_vectors, architecture, parameters, folder)
+        parameters = {"encoder": parameters["encoder"]}
+    if reranking:
+        write_reranking(reranking, folder)
     tensors = architecture.exported(TensorNames(architecture, head).to_tensors(parameters), config)
     if not head.has_weights:
         tensors = _as_bare_model(tensors, architecture)
-    if head.text_vectors:
-        write_pooling(head.text_vectors, architecture, folder)
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
-    tokenizer.save(folder, model.trained_length or architecture.max_length)
+    own_length = (reranking or head).default_settings.get("data.max_length")
+    tokenizer.save(folder, own_length or model.trained_length or architecture.max_length)
     write_json(folder / CONFIG_FILE, config)
+
+
+def _reranking(model: StoredModel, head: Head) -> Reranking | None:
+    """What `CrossEncoder` has to be told. Untold, it puts a sigmoid on any single value."""
+    if isinstance(head, Reranking):
+        return head
+    if model.is_marked_as_reranker and isinstance(head, SentenceHead):
+        return model.read_reranking()
+    is_own_regression = isinstance(head, Regression) and model.config
+    return Reranking(activation="Identity") if is_own_regression else None
 
 
 def _as_bare_model(tensors: Tensors, architecture: Architecture) -> Tensors:

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, read_huggingface
-from roberta_jax.checkpoints.pooling_files import MODULES_FILE, POOLING_FILES, Finder, Unreachable
+from roberta_jax.checkpoints.module_files import MODULES_FILE, Finder, Unreachable
+from roberta_jax.checkpoints.pooling_files import pooling_files
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, RunRecord, is_run_folder
 from roberta_jax.checkpoints.staged_folder import stage_folders
@@ -20,6 +21,7 @@ from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads import OwnHead, stored_head
+from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.storage import Path, PathLike, as_name, as_path, read_json, refusing_damage
 from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
 from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
@@ -141,7 +143,7 @@ def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
     if is_new and (snapshot.folder / WEIGHTS_FILE).exists():
         with contextlib.suppress(InputError):  # Only so that vectors can be had offline later.
             if snapshot.fetch(MODULES_FILE):
-                snapshot.fetch_any(POOLING_FILES)
+                snapshot.fetch_any(pooling_files(Embedding()))
     return snapshot.folder
 
 

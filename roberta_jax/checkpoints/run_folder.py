@@ -25,6 +25,7 @@ from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.storage import (
     Path,
     as_path,
+    read_json,
     read_versioned,
     refusing_damage,
     write_json,
@@ -40,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 3
 RUN_FILE = "run.json"
-FINGERPRINTS_FILE = "trained_rows.bin"
+FINGERPRINTS_FILE, NEGATIVES_FILE = "trained_rows.bin", "mined_negatives.json"
 _NO_EFFECT_ON_RESULTS = re.compile(
     r"mesh\.|model\.(remat|fused)|train\.(micro|log|checkpoint|keep|profile|retries)"
 )
@@ -221,6 +222,15 @@ class RunFolder:
 
     def write_fingerprints(self, fingerprints: Fingerprints) -> None:
         write_whole(self.path / FINGERPRINTS_FILE, fingerprints.astype("<u8").tobytes())
+
+    def read_negatives(self) -> dict[str, Any]:
+        if not self._holds(NEGATIVES_FILE):
+            raise InputError(f"{self.path} lacks {NEGATIVES_FILE}, without which it cannot go on.")
+        with reaching(path := self.path / NEGATIVES_FILE):
+            return read_json(path)
+
+    def write_negatives(self, mined: Mapping[str, Any]) -> None:
+        write_whole(self.path / NEGATIVES_FILE, json.dumps(mined, ensure_ascii=False))
 
     def _stored(self) -> dict[str, Any]:
         with reaching(self.path / RUN_FILE):

@@ -15,6 +15,8 @@ from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Head
+from roberta_jax.model.heads.regression import Regression
+from roberta_jax.model.heads.reranking import Reranking
 from roberta_jax.storage import Path
 from roberta_jax.text.copies import Fingerprints
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
@@ -43,7 +45,13 @@ class StoredModel:
     # Reads how the model's own files make a vector of a text; None if they do not say. This may
     # ask the hub, or refuse, so it waits until vectors are wanted.
     read_pooling: Callable[[], Embedding | None] = lambda: None
-    has_pooling_files: bool = False  # As far as is known without asking the hub.
+    # Reads the weights that such a vector needs beside the encoder's, given the shapes of all.
+    read_dense_weights: Callable[[Parameters], Parameters] = lambda shapes: {}
+    # Reads how sentence-transformers scores pairs with its head. This too may ask the hub.
+    read_reranking: Callable[[], Reranking] = lambda: Reranking(activation="Identity")
+    # Whether that library has saved it, as far as is known without asking the hub.
+    has_module_files: bool = False
+    is_marked_as_reranker: bool = False
     dev_digest: str | None = None  # Of the examples on which its run chose any thresholds.
     # Reads those of the rows that it was fine-tuned on; None where they are unknown.
     read_fingerprints: Callable[[], Fingerprints | None] = lambda: None
@@ -82,19 +90,57 @@ class StoredModel:
         return dataclasses.replace(
             self,
             head=head,
-            read=lambda shapes: {"encoder": self.parameters["encoder"]},
-            # Another library may have trained an export further, so its files' length counts.
-            config=self.config and {**self.config, **head.default_settings},
+            read=lambda shapes: {
+                "encoder": self.parameters["encoder"],
+                **self.read_dense_weights(shapes),
+            },
+            config=self._config_under(head),
             trained_length=None if is_shorter else self.trained_length,
             read_evaluation=dict,
         )
+
+    def _config_under(self, head: Head) -> dict[str, Any]:
+        """Another library may have trained an export further, so what its files say counts."""
+        kept = {key: x for key, x in self.config.items() if not key.endswith("_prompt")}
+        return kept and {**kept, **head.default_settings}
+
+    @property
+    def can_rerank(self) -> bool:
+        """Whether it gives one number, and is not known to read single texts."""
+        reads_one = len(self.config.get("data.text_columns", ())) == 1
+        return isinstance(self.head, Regression) and self.head.outputs == 1 and not reads_one
+
+    @functools.cached_property
+    def reranking(self) -> Reranking:
+        if isinstance(self.head, Reranking):
+            return self.head
+        if not (self.can_rerank and isinstance(self.head, Regression)):
+            has = f"a {self.head.kind} head" if self.head else "no head"
+            raise InputError(
+                f"{self.name} has {has}, and a reranker gives one number for a pair of texts. "
+                "Train one with `finetune --config rerank`."
+            )
+        return dataclasses.replace(self.read_reranking(), value_range=self.head.value_range)
+
+    def for_reranking(self) -> Self:
+        if (head := self.reranking) is self.head:
+            return self
+        return dataclasses.replace(
+            self, head=head, read=lambda shapes: self.parameters, config=self._config_under(head)
+        )
+
+    def as_kind_of(self, head: Head) -> Self:
+        """With a head of that kind, if sentence-transformers would find one in it."""
+        if head.text_vectors and (pooling := self.read_pooling()):
+            return self.for_vectors(pooling)
+        return self.for_reranking() if isinstance(head, Reranking) and self.can_rerank else self
 
     @property
     def required_head(self) -> Head:
         self.check_own_task_is_named(is_named=self.head is not None)
         if self.head is None:
             reason = f": {self.why_no_head}" if self.why_no_head else ""
-            vectors = "" if self.has_pooling_files else ", or get its vectors with --task embed"
+            vectors = "" if self.has_module_files else ", or get its vectors with --task embed"
             raise InputError(
                 f"{self.name} has no head that can be used here{reason}. "
                 f"Fine-tune it first{vectors}."

@@ -27,6 +27,7 @@ def reused_parameters(start: StoredModel, head: Head, task: str) -> Parameters:
 
 def reused_head(start: StoredModel, head: Head, task: str) -> Parameters | None:
     """The parts beside the encoder; None if the head starts afresh."""
+    start = start.as_kind_of(head)
     if not (start.head and start.head.kind == head.kind):
         return None
     parts = {name: part for name, part in start.parameters.items() if name != "encoder"}

@@ -43,7 +43,7 @@ class WeightFiles:
         tensors = {
             self._renamed[name]: tensor
             for file in self._files
-            for name, tensor in _read_tensors(file).items()
+            for name, tensor in read_tensors(file).items()
         }
         return {self._tied[copy]: tensors[copy] for copy in self._tied if copy in tensors} | tensors
 
@@ -79,7 +79,7 @@ def _read_names(file: Path) -> list[str]:
         return list(json.loads(content.read(min(size, _MAX_HEADER_BYTES))))
 
 
-def _read_tensors(file: Path) -> Tensors:
+def read_tensors(file: Path) -> Tensors:
     try:
         stored = safetensors.deserialize(file.read_bytes())
     except safetensors.SafetensorError as error:

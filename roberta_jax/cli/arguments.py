@@ -13,7 +13,7 @@ from roberta_jax.versions import installed_version
 
 OVERRIDE_PREFIX = "--config."
 TAKES_OVERRIDES = (
-    *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict"),
+    *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict", "search"),
     *("check", "plan", "sweep", "submission", "settings", "inspect", "audit"),
 )
 
@@ -97,7 +97,7 @@ def build_parser() -> argparse.ArgumentParser:
     pretrain.add_argument("--init", metavar="MODEL", help=f"start from {_MODEL}")
 
     inspect = command("inspect", "Show how a file would be read, without a model.")
-    _add_config(inspect, "classify, tag, embed, squad:v1, race or glue:mrpc")
+    _add_config(inspect, "classify, tag, embed, rerank, squad:v1, race or glue:mrpc")
     inspect.add_argument("--data", required=True, help="a file, a task's folder, or tfds:NAME")
     inspect.add_argument("--init", metavar="MODEL", help="also show its tokens and targets")
 
@@ -107,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     audit.add_argument("--out", required=True, metavar="DIR")
 
     finetune = command("finetune", "Train a task's head and the encoder; the same command resumes.")
-    _add_config(finetune, "classify, tag, embed, squad:v1, race or glue:mrpc")
+    _add_config(finetune, "classify, tag, embed, rerank, squad:v1, race or glue:mrpc")
     finetune.add_argument("--data", required=True, help="a file, a task's folder, or tfds:NAME")
     finetune.add_argument("--dev", help="default: the folder's dev set, or a part of --data")
     finetune.add_argument("--init", required=True, metavar="MODEL", help=_MODEL)
@@ -127,6 +127,21 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="SHARE",
         help="find the score from which so many answers are right (default: 0.95)",
     )
+
+    evaluate.add_argument("--corpus", metavar="FILE", help="search these texts for each pair")
+    _add_reranking(evaluate)
+
+    search = command("search", "Find the best texts of a corpus for each query.")
+    search.add_argument("model", metavar="MODEL", help=_MODELS)
+    search.add_argument(
+        "queries", nargs="?", default="-", metavar="QUERIES", help="default: standard input"
+    )
+    search.add_argument(
+        "--corpus", required=True, metavar="FILE", help="a table, lines of text or a BEIR folder"
+    )
+    search.add_argument("--top", type=int, metavar="N", help="texts for each query (default: 10)")
+    search.add_argument("--out", metavar="FILE", help=f"a row for each text found: {_SHEET}")
+    _add_reranking(search)
 
     predict = command("predict", "Print one JSON line for each input, or write a sheet.")
     predict.add_argument("model", metavar="MODEL", help=_MODELS)
@@ -231,6 +246,13 @@ class _ByTask(argparse.Action):
 def _add_config(command: argparse.ArgumentParser, examples: str) -> None:
     command.add_argument(
         "--config", required=True, help=f"a preset such as {examples}, or FILE.py[:VARIANT]"
+    )
+
+
+def _add_reranking(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--rerank", metavar="MODEL", help="order the best texts again with this")
+    command.add_argument(
+        "--candidates", type=int, metavar="N", help="how many are reranked (default: 50)"
     )
 
 

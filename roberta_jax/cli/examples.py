@@ -14,6 +14,7 @@ _EXAMPLES = {
     "finetune": f"--config classify --data tickets.csv \\\n      {_BASE} --workdir runs/tickets",
     "evaluate": "runs/tickets --data test.csv",
     "predict": "runs/tickets new.csv --out answered.csv",
+    "search": "sentence-transformers/all-MiniLM-L6-v2 questions.txt \\\n      --corpus faq.csv",
     "export": "runs/tickets --out my-model",
     "augment": "tickets.csv --method aeda --copies 4 --out augmented.csv",
     "settings": "classify",

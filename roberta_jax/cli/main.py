@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 FAILED, MISTAKE, PREEMPTED, INTERRUPTED, PIPE_CLOSED = 1, 2, 75, 130, 141
 _TRAINING = ("demo", "pretrain", "finetune", "sweep")
-_COMPUTING = (*_TRAINING, "evaluate", "predict", "submission", "check", "audit")
+_COMPUTING = (*_TRAINING, "evaluate", "predict", "search", "submission", "check", "audit")
 _TABLES = ("per_class", "calibration")
 
 

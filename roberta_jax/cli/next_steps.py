@@ -19,13 +19,20 @@ def next_steps(command: str, given: Mapping[str, Any]) -> str:
             f"export {run} --out DIR",
         ]
     else:
-        has_own_task = "task_class" in RunFolder(as_path(given["workdir"])).read().config
-        model = f"{run} --task {_quoted(given['config'])}" if has_own_task else run
+        config = RunFolder(as_path(given["workdir"])).read().config
+        model = f"{run} --task {_quoted(given['config'])}" if "task_class" in config else run
         commands = [
             f"evaluate {model} --data FILE",
             f"predict {model} FILE --out answers.csv",
             f"export {model} --out DIR",
         ]
+        if config["task"] == "embed" and model == run:
+            commands.insert(2, f"search {run} QUERIES --corpus FILE")
+        elif config["task"] == "rerank" and model == run:
+            commands[:2] = [
+                f"evaluate EMBEDDER --rerank {run} --data FILE",
+                f"search EMBEDDER QUERIES --corpus FILE --rerank {run}",
+            ]
     return "\n".join(["Next:", *(f"  roberta-jax {words}" for words in commands)])
 
 

@@ -40,8 +40,10 @@ class Answerer:
         return self._reader.input_records(path, self._columns, encoding)
 
     def given_records(self, inputs: Any) -> Iterator[Record]:
-        """From a data frame, texts or dictionaries."""
-        return self._columns.records(given_rows(inputs, self._columns))
+        """From a data frame, texts, pairs of texts or dictionaries."""
+        own = self._reader.input_columns
+        rows = given_rows(inputs, self._columns, pair=(*own.required, *own.optional))
+        return self._columns.records(rows)
 
     @property
     def _columns(self) -> Columns:

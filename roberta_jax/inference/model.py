@@ -20,6 +20,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.inference.answering import Answerer, Counts, report_cuts
 from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.predictor import Predictor
+from roberta_jax.inference.ranking import reranked, retrieved
 from roberta_jax.inference.settings import as_asked, inference_settings, with_inference_overrides
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.heads.head import Prediction
@@ -29,6 +30,7 @@ from roberta_jax.reading.pairs import Pair
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.storage import PathLike
+from roberta_jax.tasks.search.vectors import vectors_of
 from roberta_jax.text.readers.files import STANDARD_INPUT, file_type
 from roberta_jax.text.readers.inputs import as_list
 from roberta_jax.text.readers.records import Record
@@ -72,7 +74,7 @@ class Model:
 
     def hidden_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         """The last layer's output for each text, as (tokens, hidden size)."""
-        sequences = [Encoded(self.tokenize(text)) for text in as_list(texts)]
+        sequences = [Encoded(self.tokenize(text)) for text in _texts(texts)]
         longest = max((len(sequence.ids) for sequence in sequences), default=0)
         if longest > self._stored.architecture.max_length:
             limit = self._stored.architecture.max_length
@@ -87,25 +89,40 @@ class Model:
         outputs = self._encoder_runner(self._parameters["encoder"], sequences)
         return [output.by_token.astype(np.float32) for output in outputs]
 
-    def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
-        """A vector for each text, as (texts, size), pooled as the model's own files say."""
-        embedder = self._embedder
-        head = embedder.task.head.text_vectors
-        assert head is not None
-        pairs = [
-            Pair((Record({}, f"input {number}").as_text(text, "text"),))
-            for number, text in enumerate(as_list(texts), 1)
-        ]
-        vectors = np.empty((len(pairs), head.size(self._stored.architecture)), np.float32)
-        counts = Counts()
-        with _progress_if_many(pairs):
-            for at, prediction in enumerate(embedder.runner(embedder.parameters, pairs, counts)):
-                vectors[at] = prediction["embedding"]
+    def embed(self, texts: Iterable[str], prompt: str | None = None) -> NDArray[np.float32]:
+        """A vector for each text, as (texts, size), pooled as the model's own files say.
+
+        `prompt` is the name of one of the model's, such as "query" or "document", or a text.
+        """
+        embedder, counts = self._embedder, Counts()
+        inputs = [Pair((text,), prompt=prompt) for text in _texts(texts)]
+        if not inputs:
+            head = embedder.task.head.text_vectors
+            assert head is not None
+            return np.empty((0, head.size(self._stored.architecture)), np.float32)
+        with _progress_if_many(inputs):
+            vectors = vectors_of(inputs, embedder.runner, embedder.parameters, counts)
         report_cuts(counts)
         return vectors
 
-    def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Prediction]:
-        """Takes texts, or dictionaries or a data frame with the fields that the command reads."""
+    def rank(self, query: str, texts: Iterable[str]) -> list[dict[str, Any]]:
+        """Each text with its `index` and `score`, best first, by a reranker or by vectors."""
+        ranker, counts, given = self._ranker, Counts(), _texts(texts)
+        queries = [Record({}, "rank").as_text(query, "query")]
+        if not given:
+            return []
+        with _progress_if_many(given):
+            if ranker.model.can_rerank:
+                (hits,) = reranked(ranker, queries, given, [range(len(given))], counts)
+            else:
+                (hits,) = retrieved(ranker, queries, given, len(given), counts)
+        report_cuts(counts)
+        return [{"index": at, "score": score, "text": given[at]} for at, score in hits]
+
+    def predict(
+        self, inputs: Iterable[str | Sequence[str] | Mapping[str, Any]]
+    ) -> list[Prediction]:
+        """Takes texts, pairs, or dictionaries or a data frame with the command's fields."""
         if isinstance(inputs, str) and file_type(inputs) in TABLE_TYPES and os.path.isfile(inputs):
             logger.warning(f"{inputs} is taken as a text. To read that file, use `predict_file`.")
         records = list(self._answerer.given_records(inputs))
@@ -124,6 +141,10 @@ class Model:
         return self._predictor.embedding()
 
     @functools.cached_property
+    def _ranker(self) -> Predictor:
+        return self._predictor.ranking()
+
+    @functools.cached_property
     def _encoder(self) -> Blueprint:
         architecture, compute = self._stored.architecture, self._runtime.compute
         return Blueprint.of(lambda rngs: architecture.bare_encoder(compute, rngs))
@@ -140,6 +161,12 @@ class Model:
             dataclasses.replace(self._runtime.capacity, max_length=longest),
             self._predictor.settings.train.batch_size,
         )
+
+
+def _texts(given: Iterable[str]) -> list[str]:
+    """A missing text is refused: it has no vector, and an array has no place to say so."""
+    numbered = enumerate(as_list(given, missing=None), 1)
+    return [Record({}, f"input {number}").as_text(text, "text") for number, text in numbered]
 
 
 def _progress_if_many(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[None]:

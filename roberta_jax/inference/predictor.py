@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, as_ensemble, open_models
-from roberta_jax.inference.settings import as_asked, embedding_settings, inference_settings
+from roberta_jax.inference.settings import as_asked, inference_settings, settings_as
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
@@ -23,6 +24,8 @@ from roberta_jax.tasks.scoring import score_examples
 from roberta_jax.tasks.supervised import Supervised, default_length
 from roberta_jax.tasks.task import Task
 from roberta_jax.training.protocols import Evaluation
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +57,23 @@ class Predictor:
         if self.model.gives_vectors:
             return self
         first, *others = (x.for_vectors(x.read_pooling()) for x in (self.model, *self.others))
-        return Predictor(first, embedding_settings(first, self.settings), others, sharing=self)
+        return Predictor(first, settings_as("embed", first, self.settings), others, sharing=self)
+
+    def reranking(self) -> "Predictor":
+        """The same models with the task `rerank`."""
+        first, *others = (x.for_reranking() for x in (self.model, *self.others))
+        if first is self.model:
+            return self
+        return Predictor(first, settings_as("rerank", first, self.settings), others, sharing=self)
+
+    def ranking(self) -> "Predictor":
+        """The same models in the way that they best order texts for a query."""
+        if self.model.can_rerank:
+            return self.reranking()
+        embedder = self.embedding()
+        if not self.model.read_pooling():
+            logger.warning(f"{self.model.name} was not trained for vectors, so it may rank badly.")
+        return embedder
 
     @functools.cached_property
     def task(self) -> Task:
@@ -80,10 +99,10 @@ class Predictor:
 
     @functools.cached_property
     def parameters(self) -> Parameters:
-        if self.sharing:
-            return {"encoder": self.sharing.parameters["encoder"]}
+        shared = {"encoder": self.sharing.parameters["encoder"]} if self.sharing else {}
         stored = on_every_host("reading the model", lambda: self.model.parameters)
-        return self.runtime.devices.place_parameters(stored)
+        own = {name: part for name, part in stored.items() if name not in shared}
+        return shared | self.runtime.devices.place_parameters(own)
 
     @functools.cached_property
     def runner(self) -> PredictionRunner:

@@ -6,6 +6,7 @@ import logging
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads.masked_lm import MaskedLM
+from roberta_jax.model.heads.reranking import Reranking
 from roberta_jax.runs.config import task_defaults
 from roberta_jax.runs.configured import task_for
 from roberta_jax.runs.data_keys import FILE_KEYS
@@ -23,6 +24,7 @@ RUNTIME_KEYS = (
 _TRAINING_ONLY = (
     *("data.weights", "data.mix_power", "data.masking", "data.class_weights", "data.dev_share"),
     *("data.allow_dev_copies", "data.temperature", "data.min_score", "data.keep_classes"),
+    *("data.mined_negatives", "data.miner"),
 )
 # Those that say how labels are read, or how a text is masked for a score.
 SCORING_KEYS = (
@@ -34,25 +36,37 @@ SCORING_KEYS = (
 
 
 def as_asked(model: StoredModel, named: Settings | None) -> tuple[StoredModel, Settings | None]:
-    """Any model gives vectors if the task wants them, and sentence-transformers' do unasked."""
+    """A model embeds or reranks if the task wants that. sentence-transformers' do so unasked."""
     if named:
-        wants_vectors = task_for(named).head.text_vectors is not None
-        return (model.for_vectors(model.read_pooling()) if wants_vectors else model), named
-    if model.head and (model.head.is_finetuned or not model.has_pooling_files):
+        if isinstance(head := task_for(named).head, Reranking):
+            return model.for_reranking(), named
+        return (model.for_vectors(model.read_pooling()) if head.text_vectors else model), named
+    if model.is_marked_as_reranker and model.config.get("task", "rerank") == "rerank":
+        if model.can_rerank:
+            return model.for_reranking(), task_defaults("rerank")
+        _check_reads_plainly(model)
+    if model.head and (model.head.is_finetuned or not model.has_module_files):
         return model, None
     try:
         pooling = model.read_pooling()
     except InputError as error:  # Its hidden states can still be had.
         why = f"{model.why_no_head}. {error}".strip(". ")
-        return dataclasses.replace(model, why_no_head=why, has_pooling_files=True), None
+        return dataclasses.replace(model, why_no_head=why, has_module_files=True), None
     return (model.for_vectors(pooling), task_defaults("embed")) if pooling else (model, None)
 
 
-def embedding_settings(model: StoredModel, settings: Settings) -> Settings:
-    """The settings of `embed`, on the same devices as `settings`."""
+def _check_reads_plainly(model: StoredModel) -> None:
+    """A `CrossEncoder` with several outputs is a classifier here, which has no such settings."""
+    if (own := model.read_reranking()).prompt or own.lower_case:
+        setting = "a default prompt" if own.prompt else "do_lower_case"
+        raise InputError(f"{model.name} has {setting}, which is followed only for one output.")
+
+
+def settings_as(task: str, model: StoredModel, settings: Settings) -> Settings:
+    """Those of another task, on the same devices as `settings`."""
     kept = (*RUNTIME_KEYS, "data.max_length", "data.pack")
     given = {key: settings[key] for key in settings.given if key in kept}
-    return inference_settings(model, task_defaults("embed"), given)
+    return inference_settings(model, task_defaults(task), given)
 
 
 def inference_settings(
@@ -71,7 +85,7 @@ def inference_settings(
     }
     known = model.config if model.config.get("task") == task.task else head.default_settings
     values |= {key: known[key] for key in _data_keys(task) if key in known}
-    values |= {key: task.defaults[key] for key in FILE_KEYS if key in task}
+    values |= {x: task.defaults[x] for x in (*FILE_KEYS, "data.corpus_columns") if x in task}
     inherited = dataclasses.replace(task.derived(values), given=(), restated=())
     settings = with_inference_overrides(inherited, overrides)
     trained = model.trained_length

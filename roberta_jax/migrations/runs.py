@@ -41,6 +41,9 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         split = {} if stored["sources"]["dev"] else {"split_seed": identity["seed"]}
         identity = identity | split | {"dev_length": identity["data.max_length"]}
     config = with_later_keys(stored["config"])
+    if (head := stored["head"]).get("prompts"):  # Both texts of a pair got the default one.
+        prompt = dict(head["prompts"]).get(head["prompt_name"], "")
+        config |= dict.fromkeys(("data.query_prompt", "data.document_prompt"), prompt)
     if config.get(_COOLDOWN) == 1:  # One update of it, whose rate is still the peak.
         config[_COOLDOWN] = 0.0
     return stored | {"config": config, "identity": identity}

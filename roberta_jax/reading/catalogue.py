@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from roberta_jax.reading.choices import Choices
 from roberta_jax.reading.classes.glue import GlueFiles
 from roberta_jax.reading.classes.reader import LabelledTexts
-from roberta_jax.reading.pairs import Pairs
+from roberta_jax.reading.pairs import Pairs, QueryPairs
 from roberta_jax.reading.questions import Questions
 from roberta_jax.reading.reader import InputReader, Reader
 from roberta_jax.reading.tags.reader import TaggedTexts
@@ -21,6 +21,7 @@ READERS: dict[str, type[Reader]] = {
     "race": Choices,
     "tag": TaggedTexts,
     "embed": Pairs,
+    "rerank": QueryPairs,
 }
 
 

@@ -1,5 +1,6 @@
 """What a layout is, and the one place that chooses among them."""
 
+import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,13 @@ class Remark(NamedTuple):
     what: str
     where: str
     skips: bool = False
+
+
+def counted_remarks(remarks: Iterable[Remark]) -> list[str]:
+    places = collections.defaultdict(list)
+    for what, where, skips in remarks:
+        places[f"Skipped {what}" if skips else what[0].upper() + what[1:]].append(where)
+    return [f"{what}: {len(own):,}, first at {own[0]}." for what, own in places.items()]
 
 
 class Layout(NamedTuple):

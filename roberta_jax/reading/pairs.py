@@ -6,15 +6,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Self
 
 from roberta_jax.errors import InputError
+from roberta_jax.reading.beir import is_beir, read_collection, splits_in
 from roberta_jax.reading.cells import TRUTHS, spelled
 from roberta_jax.reading.data_file import DataFile, mostly
-from roberta_jax.reading.layouts import Layout, Remark
+from roberta_jax.reading.layouts import Layout, Remark, if_so
 from roberta_jax.reading.reader import Reader
 from roberta_jax.reading.verdicts import few_values
 from roberta_jax.text.class_names import same_text
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns, plain
 from roberta_jax.text.readers.literals import unpacked
-from roberta_jax.text.readers.records import Record, number_in
+from roberta_jax.text.readers.records import Record, Row, number_in
+from roberta_jax.text.readers.tables import Source
 
 _FIRST, _SECOND, _NEGATIVES, _SCORE = "text", "text_pair", "negatives", "score"
 TEXT_NAMES = (
@@ -59,6 +61,39 @@ class Pair:
     id: Any = None
     where: str = dataclasses.field(default="", compare=False)
     original_texts: tuple[str, ...] = ()  # Before augmentation.
+    is_judged: bool = False  # It is from a collection, where one query has many pairs.
+    # For a single text: that it is a query or a document, or else which prompt it is to have.
+    side: str | None = None
+    prompt: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Judged(DataFile):
+    """A BEIR folder's relevant documents, each in a row with its query."""
+
+    remarks: Sequence[Remark] = ()
+
+
+def _open_beir(folder: str, split: str, corpus_columns: Sequence[str], encoding: str) -> _Judged:
+    found = read_collection(folder, split, corpus_columns, encoding)
+    remarks = [remark._replace(skips=True) for remark in found.remarks]
+    rows, answered = [], set()
+    for query, document, grade, where in found.judgements:
+        if found.has_text(document) and grade > 0:
+            # In a list, no text can be taken for the spelling of one.
+            texts = [found.queries[query].text], [found.documents[document].text]
+            rows.append(Row((ID_COLUMN, _FIRST, _SECOND), (query, *texts), where=where))
+            answered.add(query)
+    places = {x.query: x.where for x in reversed(found.judgements) if x.query not in answered}
+    remarks += [Remark("queries without a relevant text", x, skips=True) for x in places.values()]
+    return dataclasses.replace(_Judged.of(f"{folder} ({split})", rows), remarks=remarks)
+
+
+def _read_beir(reader: "Pairs", data: DataFile) -> Iterator[Pair | Remark]:
+    assert isinstance(data, _Judged)
+    for found in _read(reader, data):
+        yield dataclasses.replace(found, is_judged=True) if isinstance(found, Pair) else found
+    yield from data.remarks
 
 
 def _read(reader: "Pairs", data: DataFile) -> Iterator[Pair | Remark]:
@@ -114,10 +149,14 @@ class Pairs(Reader[Pair]):
     label_column: str = _SCORE
     id_column: str = ID_COLUMN
     header: bool | None = None
+    corpus_columns: tuple[str, ...] = ()
     inherited: frozenset[str] = frozenset({"label_column", "id_column"})
 
     keys = (*Reader.keys, "text_columns", "label_column", "id_column", "header")
-    layouts = (Layout("pairs", lambda reader, data: {}, _read),)
+    layouts = (
+        Layout("pairs", lambda reader, data: {}, _read, is_general=True),
+        Layout("beir", lambda reader, data: if_so(isinstance(data, _Judged)), _read_beir),
+    )
 
     def __post_init__(self) -> None:
         if self.label_column in self.text_columns:
@@ -141,6 +180,15 @@ class Pairs(Reader[Pair]):
             )
         names = [self.key("text_columns").names(x, at) for at, x in enumerate(TEXT_NAMES)]
         return Columns.of(names, header=self.header)
+
+    def open(self, source: Source, split: str, encoding: str) -> DataFile:
+        if is_beir(source):
+            return _open_beir(str(source), split, self.corpus_columns, encoding)
+        return super().open(source, split, encoding)
+
+    def has_splits(self, source: Source) -> bool:
+        """A test split must not choose the checkpoint, so it takes a dev split to count."""
+        return is_beir(source) and "dev" in splits_in(str(source))
 
     def with_columns(self, data: DataFile) -> Self:
         key = self.key("text_columns")
@@ -196,6 +244,35 @@ class Pairs(Reader[Pair]):
     def split_key(self, example: Pair) -> tuple[Hashable, Hashable]:
         texts = tuple(map(same_text, example.texts[:2]))
         return texts, example.score if example.score in (0, 1) else None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QueryPairs(Pairs):
+    """For a model that reads both texts at once, so that an input is a pair too."""
+
+    @property
+    def input_columns(self) -> Columns:
+        """A column called `text` is the query only where no other could be."""
+        usual = ("query", *TEXT_NAMES[0]), (*TEXT_NAMES[1], _FIRST)
+        names = [self.key("text_columns").names(x, at) for at, x in enumerate(usual)]
+        return Columns.of(names, header=self.header)
+
+    def parse_input(self, record: Record) -> Pair:
+        return Pair(tuple(map(record.text, self.input_columns.required)))
+
+    def with_columns(self, data: DataFile) -> Self:
+        is_open = not (self.key("text_columns").is_set or data.among(TEXT_NAMES[1]))
+        if is_open and len(texts := data.among(["query", _FIRST])) == 2:
+            named = dataclasses.replace(
+                self,
+                text_columns=(*texts, *_usual_negatives(data)),
+                inherited=self.inherited - {"text_columns"},
+            )
+            return named.with_columns(data)
+        return super().with_columns(data)
+
+    def split_key(self, example: Pair) -> tuple[Hashable, Hashable]:
+        return same_text(example.texts[0]), None
 
 
 def _usual_negatives(data: DataFile) -> list[str]:

@@ -1,7 +1,6 @@
 """The one way from a file to examples: find the columns, choose a layout, read, and check."""
 
 import abc
-import collections
 import dataclasses
 import functools
 import hashlib
@@ -15,7 +14,7 @@ from roberta_jax.reading import verdicts
 from roberta_jax.reading.column_keys import ColumnKey
 from roberta_jax.reading.data_file import DataFile, mostly
 from roberta_jax.reading.labels import check_new, doubtful_names, refuse_unknown, unknown_among
-from roberta_jax.reading.layouts import Layout, Remark, choose_layout, layout_named
+from roberta_jax.reading.layouts import Layout, Remark, choose_layout, counted_remarks, layout_named
 from roberta_jax.storage import PathLike
 from roberta_jax.text import copies
 from roberta_jax.text.readers.columns import Columns
@@ -46,10 +45,7 @@ class Reading(Generic[Example]):
 
     @property
     def counted_remarks(self) -> list[str]:
-        places = collections.defaultdict(list)
-        for what, where, skips in self.remarks:
-            places[f"Skipped {what}" if skips else what[0].upper() + what[1:]].append(where)
-        return [f"{what}: {len(own):,}, first at {own[0]}." for what, own in places.items()]
+        return counted_remarks(self.remarks)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ FILE_KEYS = ("data.layout", "data.sheet", "data.offsets")
 COLUMN_KEYS = (
     *("data.text_columns", "data.label_column", "data.label_columns", "data.id_column"),
     *("data.header", "data.unread_columns", "data.label_joiner", "data.skip_blanks"),
+    "data.corpus_columns",
 )
 # Those that no task needs to know.
 _SHARED_KEYS = ("pack", "dev_share", "allow_dev_copies")

@@ -13,6 +13,7 @@ from roberta_jax.runs.dev_set import DevSet
 from roberta_jax.runs.earlier_run import earlier_run
 from roberta_jax.runs.examples import read_examples
 from roberta_jax.runs.fitted_head import new_classes, with_fitted_head
+from roberta_jax.runs.mining import mined_negatives, with_mined
 from roberta_jax.runs.recipe import FEW_ROWS, FIT_HEAD
 from roberta_jax.runs.resolution import resolve
 from roberta_jax.runs.runtime import check_mesh, plain_runtime, with_kernels
@@ -40,6 +41,8 @@ def run_finetuning(
     examples = read_examples(given, data, dev, encoding, started, earlier)
     start, init_identity = starting_model(run, init, own_head(given))
     start = with_added_vocabulary(start, given, encoding)
+    negatives = mined_negatives(given, examples, data, encoding, start, run, started)
+    examples = with_mined(examples, negatives)
     augmentation = AugmentationSources(given, init)
     settings, task, training_set, architecture = resolve(
         given, start.architecture, start, examples=examples, started=started, sources=augmentation
@@ -105,6 +108,7 @@ def run_finetuning(
         start=start,
         best=dev_set,
         fingerprints=fingerprints,
+        negatives=negatives,
         fit_head=fit_head if settings.model.fit_head or new else None,
         can_score_start=not (any(is_seen) or (is_split and may_have_seen(start))),
     )

@@ -24,6 +24,8 @@ _OPTIONAL = (
     "data.skip_blanks",
     "data.dev_share",
     "data.min_score",
+    "data.mined_negatives",
+    *("data.prompt", "data.query_prompt", "data.document_prompt"),
     "data.window_overlap",
     "data.max_question_length",
     "augment.alpha",

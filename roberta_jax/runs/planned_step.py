@@ -24,6 +24,7 @@ from roberta_jax.runs.added_vocabulary import with_added_vocabulary
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import augmentation_for, count_steps, supervised_task
 from roberta_jax.runs.examples import Examples, read_training_set, task_keys
+from roberta_jax.runs.mining import with_stand_ins
 from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.pretraining_model import new_architecture
 from roberta_jax.runs.resolution import resolve
@@ -149,4 +150,5 @@ def planned_examples(settings: Settings, data: PathLike, encoding: str) -> Examp
     reading = read_training_set(reader, str(data), encoding)
     show(reading)
     rows, has_splits = reading.examples, reader.has_splits(str(data))
-    return Examples(rows, rows, rows, task_keys(reading, reader), has_splits=has_splits)
+    train = with_stand_ins(settings, rows)
+    return Examples(rows, train, rows, task_keys(reading, reader), has_splits=has_splits)

@@ -40,6 +40,7 @@ _MANY_EXAMPLES = 2**30
 _KEPT_KEYS = (
     *("model.dropout_in_head", FIT_HEAD, START_AFRESH),
     *("data.max_length", "data.allow_dev_copies", "data.keep_classes"),
+    *("data.query_prompt", "data.document_prompt"),
 )
 _RECIPE_KEYS = (_RATE, *LENGTH_KEYS, "train.best_margin", "train.eval_every", *_FOR_FITTED_HEAD)
 _OWN_DATA_KEYS = (_RATE, *LENGTH_KEYS, "train.batch_size", "data.max_answer_length")

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable
+from typing import Any
 
 from roberta_jax.checkpoints.run_folder import RunFolder, RunRecord
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -56,6 +57,7 @@ class RunPlan:
     start: StoredModel | None
     best: BestCheckpoint | None = None
     fingerprints: Fingerprints | None = None
+    negatives: dict[str, Any] | None = None  # Those that were mined for it.
     fit_head: Callable[[], Parameters] | None = None  # Gives a whole model to start from.
     can_score_start: bool = False  # No dev row is among those that `start` was trained on.
 
@@ -108,6 +110,8 @@ def train(run: RunFolder, plan: RunPlan) -> Progress:
         on_leader("recording the run", lambda: run.register(record, tokenizer, at.step, defaults))
         if (fingerprints := plan.fingerprints) is not None and not at.step:
             on_leader("recording its rows", lambda: run.write_fingerprints(fingerprints))
+        if (negatives := plan.negatives) and not at.step:
+            on_leader("recording its negatives", lambda: run.write_negatives(negatives))
         speed = _speedometer(plan)
         loop = Loop(trainer, plan.task, run, intervals, at, speed, plan.best, make_start)
         with keeping_freed_memory(plan.runtime.capacity.is_cpu):

@@ -12,6 +12,7 @@ from roberta_jax.tasks.classify.task import Classify
 from roberta_jax.tasks.embed.task import Embed
 from roberta_jax.tasks.mlm.task import MaskedLanguageModelling
 from roberta_jax.tasks.race.task import Race
+from roberta_jax.tasks.rerank.task import Rerank
 from roberta_jax.tasks.squad.task import Squad
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.tasks.tag.task import Tag
@@ -25,6 +26,7 @@ TASKS: dict[str, type[Task]] = {
     "race": Race,
     "tag": Tag,
     "embed": Embed,
+    "rerank": Rerank,
 }
 
 

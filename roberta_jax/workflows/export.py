@@ -2,12 +2,15 @@
 
 import contextlib
 import logging
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, write_huggingface
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.checkpoints.model_card import model_card
-from roberta_jax.checkpoints.pooling_files import POOLING_FILES, POOLING_FOLDER
+from roberta_jax.checkpoints.module_files import SHARED_FILES
+from roberta_jax.checkpoints.pooling_files import pooling_files
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
@@ -25,7 +28,8 @@ from roberta_jax.text.tokenizers.saving import SAVED_FILES
 logger = logging.getLogger(__name__)
 
 CARD_FILE = "README.md"
-_FILES = (WEIGHTS_FILE, *SAVED_FILES, *POOLING_FILES, CONFIG_FILE, CARD_FILE)
+_FILES = (WEIGHTS_FILE, *SAVED_FILES, *SHARED_FILES, CONFIG_FILE, CARD_FILE)
+_MODULES_FILE = re.compile(r"\d+_(Pooling|Dense)/\w+\.\w+")
 
 
 def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) -> dict[str, Any]:
@@ -41,14 +45,17 @@ def export(model: PathLike, out: PathLike, *, task: ConfigSource | None = None) 
     # The weights are read before a second look, because the user may save a file meanwhile.
     _ = stored.parameters
     _check_free(folder)
+    of_vectors = pooling_files(head.text_vectors) if head.text_vectors else []
+    left_over = filter(_MODULES_FILE.fullmatch, unfinished_files(folder))
+    files = [*dict.fromkeys([*_FILES, *of_vectors, *left_over])]
     try:
-        with writing_together(folder, _FILES):
-            _clear(folder)  # A killed export's config must not describe these weights.
+        with writing_together(folder, files):
+            _clear(folder, files)  # A killed export's config must not describe these weights.
             write_whole(folder / CARD_FILE, card)
             write_huggingface(stored, head, folder)
     except BaseException:
         with contextlib.suppress(OSError):
-            _clear(folder)
+            _clear(folder, files)
             (folder / UNFINISHED_FILE).unlink()
         raise
     if remark := head.export_remark(stored.read_evaluation()):
@@ -77,14 +84,19 @@ def _is_free(folder: Path) -> bool:
     """Empty, but for what a killed export left."""
     own = (*unfinished_files(folder), UNFINISHED_FILE)
     paths = {path.name: path for path in folder.iterdir()}
-    was_killed = bool(unfinished_files(folder))
-    if was_killed and POOLING_FOLDER in paths and paths[POOLING_FOLDER].is_dir():
-        paths |= {f"{POOLING_FOLDER}/{x.name}": x for x in paths.pop(POOLING_FOLDER).iterdir()}
+    for name in _subfolders(own):
+        if name in paths and paths[name].is_dir():
+            paths |= {f"{name}/{x.name}": x for x in paths.pop(name).iterdir()}
     return all(name in own or is_draft(path) for name, path in paths.items())
 
 
-def _clear(folder: Path) -> None:
-    for name in _FILES:
+def _subfolders(files: Sequence[str]) -> set[str]:
+    return {name.partition("/")[0] for name in files if "/" in name}
+
+
+def _clear(folder: Path, files: Sequence[str]) -> None:
+    for name in files:
         (folder / name).unlink(missing_ok=True)
-    if (folder / POOLING_FOLDER).exists():
-        (folder / POOLING_FOLDER).rmtree()
+    for name in _subfolders(files):
+        if (folder / name).exists():
+            (folder / name).rmtree()

@@ -16,6 +16,8 @@ from roberta_jax.storage import PathLike, as_path, in_bucket
 from roberta_jax.text.readers.files import STANDARD_INPUT, needs_byte_order_mark
 from roberta_jax.text.writers.tables import check_sheet_name
 
+_UNUSED_KEYS = (*SCORING_KEYS, "data.corpus_columns")
+
 
 def predict(
     model: Model | Models,
@@ -31,11 +33,11 @@ def predict(
     Returns the predictions, or with `out` writes them there as a sheet and returns its counts.
     """
     if isinstance(inputs, str) and inputs != STANDARD_INPUT:
-        _check_is_a_path(inputs)
+        check_is_a_path(inputs, "predict MODEL")
     if out is not None:
         check_sheet_name(as_path(out), "--out")
         refuse_existing(as_path(out), "--out")
-    refuse_keys([key for key in overrides or () if key in SCORING_KEYS], "predict")
+    refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "predict")
     predictor = predictor_for(model, task, overrides)
     if out is not None:
         return {"out": str(as_path(out))} | _write(Answerer(predictor), inputs, out, encoding)
@@ -44,12 +46,12 @@ def predict(
     return iter(Model(predictor).predict(inputs))
 
 
-def _check_is_a_path(inputs: str) -> None:
+def check_is_a_path(inputs: str, command: str) -> None:
     # Unlike Path.exists, this answers for a text that is too long to be a file's name.
     if not in_bucket(inputs) and not os.path.exists(as_path(inputs)):
         raise InputError(
             f"{inputs:.200} does not exist. If that is a text, not a file, pipe it in: "
-            "echo TEXT | roberta-jax predict MODEL. In Python, give a list of texts."
+            f"echo TEXT | roberta-jax {command}. In Python, give a list of texts."
         )
 
 

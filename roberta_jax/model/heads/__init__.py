@@ -12,6 +12,7 @@ from roberta_jax.model.heads.head import Head
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.model.heads.multi_label import MultiLabel
 from roberta_jax.model.heads.regression import Regression
+from roberta_jax.model.heads.reranking import Reranking
 from roberta_jax.model.heads.span import Span
 from roberta_jax.model.heads.tags import Tags
 
@@ -24,6 +25,7 @@ HEADS: tuple[type[Head], ...] = (
     Span,
     Tags,
     Embedding,
+    Reranking,
 )
 # A kind of head from the user's own config. Nothing that is stored can make one known.
 OwnHead = type[Head] | None

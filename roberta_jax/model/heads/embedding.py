@@ -14,26 +14,40 @@ from jaxtyping import Array, Bool, Float, Int
 
 from roberta_jax.model.architecture import Architecture
 from roberta_jax.model.arrays import Tokens
+from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey
-from roberta_jax.model.heads.head import Head, Prediction, Vote
+from roberta_jax.model.heads.head import Prediction, Vote
+from roberta_jax.model.heads.prompts import DOCUMENT, QUERY, Prompted
+from roberta_jax.model.layers import Dense, gelu
 from roberta_jax.model.positions import position_ids
 
 POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+# By PyTorch's names.
+DENSE_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "Identity": jnp.asarray,
+    "Tanh": jnp.tanh,
+    "Sigmoid": jax.nn.sigmoid,
+    "ReLU": jax.nn.relu,
+    "GELU": gelu,
+    "SiLU": jax.nn.silu,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Embedding(Head):
-    """It has no weights. The defaults are those of a model that says nothing of pooling."""
+class Embedding(Prompted):
+    """The defaults are those of a model that says nothing of pooling."""
 
     pooling: tuple[str, ...] = ("mean",)  # The vectors of several modes are joined.
+    pools_prompt: bool = True
+    # The layers after the pooling: each one's size, whether it has a bias, and its activation.
+    dense: tuple[tuple[int, bool, str], ...] = ()
     normalize: bool = False
     dimensions: int | None = None  # Only so many are kept, after normalising.
-    max_length: int | None = None
-    lower_case: bool = False
-    prompts: tuple[tuple[str, str], ...] = ()  # Each a name and a text.
-    prompt_name: str | None = None  # Of the one that goes before every text.
-    pools_prompt: bool = True
+    similarity: str = "cosine"
+    query_length: int | None = None
+    document_length: int | None = None
 
     kind = "embedding"
     transformers_class = "Model"
@@ -51,23 +65,34 @@ class Embedding(Head):
     def text_vectors(self) -> Self:
         return self
 
-    @property
-    def prompt(self) -> str:
-        return dict(self.prompts)[self.prompt_name] if self.prompt_name else ""
+    def side_prompt(self, side: str) -> str:
+        """For queries or for documents. A model with neither has one prompt for all texts."""
+        has_sides = any(map(self.prompt_for, (QUERY, DOCUMENT)))
+        return self.prompt_for(side if has_sides else None)
+
+    def side_length(self, side: str | None) -> int | None:
+        return {QUERY: self.query_length, DOCUMENT: self.document_length}.get(side or "")
 
     def size(self, architecture: Architecture) -> int:
-        whole = len(self.pooling) * architecture.hidden_size
+        whole = self.dense[-1][0] if self.dense else len(self.pooling) * architecture.hidden_size
         return min(whole, self.dimensions or whole)
 
     def module(self, architecture: Architecture, compute: Compute, rngs: nnx.Rngs) -> nnx.Module:
         return Embedder(self, architecture, compute, rngs)
+
+    def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
+        return parts if old.dense == self.dense else None
 
     def start_remark(self, source: str) -> str:
         return f"Starting from the encoder of {source}, pooled by {', '.join(self.pooling)}."
 
     def as_exported(self, read_max_length: Callable[[], int]) -> Self:
         """sentence-transformers must cut texts at the same length to give the same vectors."""
-        return dataclasses.replace(self, max_length=read_max_length())
+        length = read_max_length()
+        query, document = (x and min(x, length) for x in (self.query_length, self.document_length))
+        return dataclasses.replace(
+            self, max_length=length, query_length=query, document_length=document
+        )
 
     def check_ensemble(self, other: Self, same_tokens: bool, names: str) -> None:
         """Any models will do, because their vectors are joined and not averaged."""
@@ -88,7 +113,11 @@ class Embedder(nnx.Module):
     ) -> None:
         self.encoder = architecture.bare_encoder(compute, rngs)
         self.pooling, self.normalize = head.pooling, head.normalize
-        self.dimensions = head.dimensions
+        self.dimensions, self.activations = head.dimensions, tuple(x for *_, x in head.dense)
+        size = len(head.pooling) * architecture.hidden_size
+        for number, (outputs, has_bias, _) in enumerate(head.dense):
+            setattr(self, dense_name(number), Dense(size, outputs, rngs, has_bias))
+            size = outputs
 
     def __call__(
         self,
@@ -103,7 +132,15 @@ class Embedder(nnx.Module):
         inputs = hidden, jnp.where(is_pooled, example_ids, 0) - 1, position_ids(example_ids)
         pooled = [jax.vmap(functools.partial(_pool, x, slots))(*inputs) for x in self.pooling]
         vectors = jnp.concatenate(pooled, axis=-1)
+        for number, activation in enumerate(self.activations):
+            vectors = DENSE_ACTIVATIONS[activation](getattr(self, dense_name(number))(vectors))
+        has_text = jnp.arange(slots) < example_ids.max(-1, keepdims=True)
+        vectors = jnp.where(has_text[..., None], vectors, 0)
         return (unit_length(vectors) if self.normalize else vectors)[..., : self.dimensions]
+
+
+def dense_name(number: int) -> str:
+    return f"dense_{number}"
 
 
 def unit_length(vectors: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:

@@ -44,7 +44,7 @@ class Head(abc.ABC):
     pipeline: ClassVar[str] = "other"
     # The library that loads its export.
     library: ClassVar[str] = "transformers"
-    # Without weights of its own, it is exported as a bare encoder.
+    # Without weights that Transformers has a place for, it is exported as a bare encoder.
     has_weights: ClassVar[bool] = True
     # Whether its output layer is the encoder's table of word embeddings.
     ties_word_embeddings: ClassVar[bool] = False

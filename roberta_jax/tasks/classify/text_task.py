@@ -46,8 +46,7 @@ class TextTask(Supervised[Labelled]):
     absent: int = 0  # So many of the head's classes, its last ones, have no row here.
 
     def __post_init__(self) -> None:
-        if self.max_length < (least := LONGEST_FRAMING.size(2) + 2):
-            raise InputError(f"data.max_length must be at least {least}, to hold a pair of texts.")
+        check_holds_a_pair(self.max_length)
 
     def starting_from(self, start: StoredModel | None, batch_size: int) -> Self:
         if not (self.keep_classes and start and start.head and start.head.kind == self.head.kind):
@@ -75,7 +74,7 @@ class TextTask(Supervised[Labelled]):
         encoded = []
         for example in examples:
             parts = [next(ids) for _ in example.texts]
-            kept = _shortened(parts, self.max_length - tokenizer.framing.size(len(parts)))
+            kept = shortened(parts, self.max_length - tokenizer.framing.size(len(parts)))
             cut = sum(map(len, parts)) - sum(map(len, kept))
             encoded.append([Encoded(tokenizer.frame(*kept), self._targets(example), cut=cut)])
         return encoded
@@ -153,7 +152,12 @@ def with_likeliest(prediction: Prediction) -> Prediction:
     return prediction | {"probabilities": {label: chances[label] for label in likeliest}}
 
 
-def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:
+def check_holds_a_pair(max_length: int) -> None:
+    if max_length < (least := LONGEST_FRAMING.size(2) + 2):
+        raise InputError(f"data.max_length must be at least {least}, to hold a pair of texts.")
+
+
+def shortened(parts: list[list[int]], room: int) -> list[list[int]]:
     """Cut the longer text first, as Transformers does."""
     if len(parts) == 1:
         return [parts[0][:room]]

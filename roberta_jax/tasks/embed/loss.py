@@ -18,12 +18,13 @@ def contrastive_loss(
     vectors: Float[Array, "pair column size"],
     texts: Int[Array, "pair column"],
     temperature: float,
+    similarity: str = "cosine",
 ) -> Float[Array, ""]:
     """Summed over the anchors, which are column 0. Column 1 has their positives.
 
     `texts` has one number for equal texts, from 1, and 0 where there is none.
     """
-    vectors, pairs = unit_length(vectors), texts[:, :2]
+    vectors, pairs = unit_length(vectors) if similarity == "cosine" else vectors, texts[:, :2]
     candidates, candidate_texts = (
         vectors[:, 1:].reshape(-1, vectors.shape[-1]),
         texts[:, 1:].ravel(),
@@ -33,7 +34,7 @@ def contrastive_loss(
     @jax.checkpoint
     def loss_of(block: tuple[Array, Array, Array]) -> Float[Array, ""]:
         anchors, anchor_texts, positives = map(split_by_row, block)
-        logits = jnp.dot(anchors, candidates.T, precision="highest") / temperature
+        logits = _similarities(similarity, anchors, candidates) / temperature
         is_positive = jnp.arange(len(candidates)) == positives[:, None]
         is_negative = (candidate_texts != anchor_texts[:, None]) & (candidate_texts > 0)
         is_negative &= ~is_joined(anchor_texts)
@@ -43,6 +44,18 @@ def contrastive_loss(
     positives = jnp.arange(len(texts)) * (texts.shape[1] - 1)
     blocks = tuple(map(_in_blocks, (vectors[:, 0], texts[:, 0], positives)))
     return jax.lax.map(loss_of, blocks).sum()
+
+
+def _similarities(
+    kind: str, anchors: Float[Array, "anchor size"], candidates: Float[Array, "candidate size"]
+) -> Float[Array, "anchor candidate"]:
+    if kind == "manhattan":
+        return -jnp.abs(anchors[:, None] - candidates).sum(-1)
+    products = jnp.dot(anchors, candidates.T, precision="highest")
+    if kind != "euclidean":
+        return products
+    squares = jnp.square(anchors).sum(-1, keepdims=True) + jnp.square(candidates).sum(-1)
+    return -jnp.sqrt(jnp.maximum(squares - 2 * products, 1e-12))
 
 
 def _joined_with(

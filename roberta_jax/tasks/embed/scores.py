@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from roberta_jax.reading.pairs import Pair, same_text
 from roberta_jax.tasks.classify.scores import score_numbers
 from roberta_jax.tasks.intervals import of_mean
+from roberta_jax.tasks.search import nearest
 
 RECALL_AT = (1, 10)
 SIMILARITIES_AT_ONCE = 2**24
@@ -23,9 +24,11 @@ def score_similarities(pairs: Sequence[Pair], similarities: Sequence[float]) -> 
     return {name: scores[name] for name in ("spearman", "pearson")}
 
 
-def score_retrieval(pairs: Sequence[Pair], vectors: Sequence[NDArray]) -> dict[str, Any]:
-    """`vectors` has, for each pair, a row of unit length for each of its texts. The intervals come
-    with the scores, because the ranks take long to find."""
+def score_retrieval(
+    pairs: Sequence[Pair], vectors: Sequence[NDArray], similarity: str = "cosine"
+) -> dict[str, Any]:
+    """`vectors` has, for each pair, a row for each of its texts. The intervals come with the
+    scores, because the ranks take long to find."""
     by_text: dict[str, NDArray] = {}
     matches: dict[str, set[str]] = collections.defaultdict(set)
     for pair, own in zip(pairs, vectors, strict=True):
@@ -49,26 +52,22 @@ def score_retrieval(pairs: Sequence[Pair], vectors: Sequence[NDArray]) -> dict[s
     for first in range(0, len(groups), block):
         chosen = groups[first : first + block]
         anchors = np.stack([vectors[numbers[0]][0] for _, numbers in chosen])
-        for (anchor, numbers), similarities in zip(chosen, anchors @ candidates.T, strict=True):
+        compared = nearest.similarities(similarity, anchors, candidates)
+        for (anchor, numbers), similarities in zip(chosen, compared, strict=True):
             ranks[numbers] = _ranks(similarities, positives[numbers], matching[same_text(anchor)])
     by_pair = {"mrr": 1 / ranks} | {f"recall_at_{k}": ranks <= k for k in RECALL_AT}
     scores: dict[str, Any] = {}
     for name, values in by_pair.items():
         interval = of_mean(values, [pair.texts[0] for pair in pairs])
         scores |= {name: float(np.mean(values)), f"{name}_interval": interval}
-    return scores | {"candidates": len(candidates)}
+    queries = {"queries": len(groups)} if pairs[0].is_judged else {}
+    return scores | queries | {"candidates": len(candidates)}
 
 
 def _ranks(similarities: NDArray, positives: NDArray, matching: list[int]) -> NDArray:
     """Each positive's place among the candidates that do not match its anchor. It loses ties."""
-    bars = similarities[positives] - _TIE
+    bars = similarities[positives] - _TIE * np.maximum(1, np.abs(similarities[positives]))
     is_rival = similarities >= bars.min()
     is_rival[matching] = False
     rivals = np.sort(similarities[is_rival])
     return 1 + len(rivals) - np.searchsorted(rivals, bars)
-
-
-def standard_error(metric: str, value: float, examples: int) -> float:
-    """For MRR, the most that a mean of values from 0 to 1 can have."""
-    deviation = math.sqrt(value * (1 - value)) if metric == "mrr" else 1 - value**2
-    return deviation / math.sqrt(examples)

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from roberta_jax.errors import InputError
@@ -68,8 +68,8 @@ def _text_rows(lines: Iterator[str], name: str, columns: Columns) -> Iterator[Ro
         logger.warning(f"{name}: skipped {counted(last_text - texts, 'blank line')}.")
 
 
-def given_rows(inputs: Any, columns: Columns) -> Iterator[Row]:
-    """From a data frame, or from texts and dictionaries."""
+def given_rows(inputs: Any, columns: Columns, pair: Sequence[str] = ()) -> Iterator[Row]:
+    """From a data frame, texts or dictionaries. With the columns of a `pair`, from tuples too."""
     if splits := splits_of(inputs):
         raise InputError(f"Give one of the data's splits: {', '.join(splits)}.")
     if is_frame(inputs):
@@ -77,15 +77,20 @@ def given_rows(inputs: Any, columns: Columns) -> Iterator[Row]:
         return
     for number, item in enumerate(map(plain, as_list(inputs)), 1):
         where = f"input {number}"
-        yield Row.of(item, where) if isinstance(item, Mapping) else _text_row(item, columns, where)
+        if isinstance(item, Mapping):
+            yield Row.of(item, where)
+        elif isinstance(item, list) and len(item) == len(pair) == 2:
+            yield Row(pair, item, where=where)
+        else:
+            yield _text_row(item, columns, where)
 
 
-def as_list(inputs: Any) -> list[Any]:
+def as_list(inputs: Any, missing: str | None = "") -> list[Any]:
     """A lone text is one input, not one for each character."""
     if isinstance(inputs, os.PathLike) or is_frame(inputs):
         raise InputError(f"Give texts, not a {type(inputs).__name__}. `predict_file` reads a file.")
     if hasattr(inputs, "notna"):  # A pandas column, which has several kinds of missing value.
-        return list(inputs.astype(object).where(inputs.notna(), ""))
+        return list(inputs.astype(object).where(inputs.notna(), missing))
     return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
 
 

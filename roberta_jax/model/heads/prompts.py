@@ -1,0 +1,32 @@
+"""The texts that sentence-transformers' models put before their inputs."""
+
+import dataclasses
+
+from roberta_jax.errors import InputError
+from roberta_jax.model.heads.head import Head
+from roberta_jax.wording import choice_among
+
+QUERY, DOCUMENT = "query", "document"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Prompted(Head):
+    """What that library's two kinds of model both say about reading a text."""
+
+    max_length: int | None = None
+    lower_case: bool = False
+    prompts: tuple[tuple[str, str], ...] = ()  # Each a name and a text.
+    prompt_name: str | None = None  # Of the default one.
+
+    @property
+    def prompt(self) -> str:
+        return dict(self.prompts)[self.prompt_name] if self.prompt_name else ""
+
+    def prompt_for(self, asked: str | None) -> str:
+        """`asked` is a prompt's name or its text. A single word is taken for a name."""
+        if asked is None:
+            return self.prompt
+        named = {QUERY: "", DOCUMENT: ""} | dict(self.prompts)
+        if asked.isascii() and asked.isidentifier() and asked not in named:
+            raise InputError(f"The model has no prompt {asked!r}. {choice_among(asked, named)}")
+        return named.get(asked, asked)

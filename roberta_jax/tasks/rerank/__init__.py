@@ -1,0 +1,1 @@
+"""Reranking: one model reads a query together with each of its candidates."""
