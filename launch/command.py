@@ -19,13 +19,13 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 _TEXT, _SPEC = "TEXT", "SPEC"
 _BARE = {"prepare": _TEXT, "tokenizer": _TEXT, "sweep": _SPEC}
 _CONFIG_OPTIONS = ("--config", "--task", _SPEC)
-_MODEL_OPTIONS = ("--init", "--tokenizer", "--config.augment.model", "")
+_MODEL_OPTIONS = ("--init", "--tokenizer", "--rerank", "--config.augment.model", "")
 _SOURCE_OPTIONS = ("--data", "--dev", _TEXT)
-_DATA_OPTIONS = (*_SOURCE_OPTIONS, "--test", "--config.tokenizer.add")
+_DATA_OPTIONS = (*_SOURCE_OPTIONS, "--test", "--corpus", "--config.tokenizer.add")
 _FLAGS = ("--skip-damaged",)
 _OUTPUT_OPTIONS = ("--workdir", "--out", "--predictions")
 # The commands whose first word without an option is a model, and whose others are files.
-_READ_A_MODEL = ("evaluate", "export", "predict")
+_READ_A_MODEL = ("evaluate", "export", "predict", "search")
 
 
 @dataclass(frozen=True)

@@ -136,9 +136,13 @@ def torch_folder(tokenizer, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def family_tokenizers(tokenizer, text_file):
+def family_tokenizers(tokenizer, tokenizers, text_file):
     wordpiece = train_tokenizer(text_file.read_text().splitlines(), "wordpiece", 200)
-    return {"Roberta": tokenizer, "Bert": wordpiece, "ModernBert": tokenizer}
+    return {
+        **dict.fromkeys(("Roberta", "ModernBert", "MPNet"), tokenizer),
+        **dict.fromkeys(("Bert", "DistilBert", "Electra"), wordpiece),
+        "DebertaV2": tokenizers["sentencepiece"],
+    }
 
 
 @pytest.fixture(scope="session")

@@ -62,9 +62,7 @@ def check_loss_and_gradients(name, texts, compute):
     found = TensorNames(stored.architecture, MaskedLM()).to_tensors(gradients)
     config = json.loads(theirs.config.to_json_string(use_diff=False))
     found = stored.architecture.exported(found, config | {"architectures": ["ForMaskedLM"]})
-    assert {
-        key for key in found if not re.search(r"\.pooler\.|lm_head\.decoder", key)
-    } == expected.keys()
+    assert {key for key in found if not re.search(r"\.pooler\.", key)} == expected.keys()
     largest = max(np.abs(gradient).max() for gradient in expected.values())
     error = max(np.abs(found[key] - expected[key]).max() for key in expected) / largest
     print(f"{name}: loss {loss:.6f} and {their_loss.item():.6f}; gradient difference {error:.2e}")

@@ -44,6 +44,16 @@ DROPOUT = {"model.dropout": 0.1, "model.attention_dropout": 0.1}
 # To begin a script with. Collecting garbage takes seconds of a short process's start and end.
 FEWER_COLLECTIONS = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)\n"
 
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "share_att_key": True,
+    "position_biased_input": False,
+    "norm_rel_ebd": "layer_norm",
+    "pos_att_type": "p2c|c2p",
+}
+# By their classes' names in Transformers. Each is a variation of BERT's layers.
+BERTS_RELATIVES = ("DistilBert", "MPNet", "Electra", "DebertaV2")
+
 WHO = "baker sailor teacher gardener painter librarian shepherd fisherman".split()
 DID = "carried painted repaired borrowed measured discovered polished".split()
 WHAT = "lantern basket window ladder notebook umbrella wheelbarrow telescope".split()
@@ -145,6 +155,10 @@ def save_torch_model(folder, tokenizer, kind="ForMaskedLM", family="Roberta", **
     config |= {
         "Roberta": {"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5},
         "Bert": {},
+        "DistilBert": {"hidden_dim": 64},
+        "MPNet": {"max_position_embeddings": 514},
+        "Electra": {"embedding_size": 16},
+        "DebertaV2": {**DEBERTA_V3, "position_buckets": 16, "pooler_hidden_size": 32},
         "ModernBert": {
             "num_hidden_layers": 3,
             "global_attn_every_n_layers": 2,
@@ -154,6 +168,8 @@ def save_torch_model(folder, tokenizer, kind="ForMaskedLM", family="Roberta", **
             "classifier_pooling": "mean",
         },
     }[family]
+    if family == "DistilBert":
+        del config["intermediate_size"]
     torch.manual_seed(0)
     model_class, config_class = (getattr(transformers, family + x) for x in (kind, "Config"))
     model = model_class(config_class(**config | settings))

@@ -1,7 +1,9 @@
 """Read and write the folders that Transformers uses. Nothing here unpickles or runs code."""
 
+import dataclasses
 import functools
 import logging
+from collections.abc import Callable
 
 import numpy as np
 import safetensors
@@ -50,15 +52,18 @@ OUR_ENTRY = "roberta_jax"
 FORMAT_VERSION = 1
 
 
-def read_huggingface(folder: Path, name: str, own_head: OwnHead, find: Finder) -> StoredModel:
-    """`find` is for the files that a model from the hub has fetched only when they are needed."""
+def read_huggingface(
+    folder: Path, name: str, own_head: OwnHead, find: Finder, fetch_weights: Callable[[], Path]
+) -> StoredModel:
+    """The last two are for the files that a model from the hub fetches only once it needs them."""
     with refusing_damage(folder / CONFIG_FILE):
-        return _described_model(read_json(folder / CONFIG_FILE), folder, name, own_head, find)
+        return _described_model(folder, name, own_head, find, fetch_weights)
 
 
 def _described_model(
-    config: TransformersConfig, folder: Path, name: str, own_head: OwnHead, find: Finder
+    folder: Path, name: str, own_head: OwnHead, find: Finder, fetch_weights: Callable[[], Path]
 ) -> StoredModel:
+    config: TransformersConfig = read_json(folder / CONFIG_FILE)
     if (model_type := config.get("model_type")) not in BY_MODEL_TYPE:
         raise InputError(
             f"{name} is a {model_type!r} model; supported: {', '.join(BY_MODEL_TYPE)}."
@@ -71,16 +76,20 @@ def _described_model(
         logger.warning(
             f"{name} has settings that are unknown here, and unused: {', '.join(unknown)}."
         )
-    weights = WeightFiles(folder, name, architecture)
+    weights = WeightFiles(fetch_weights, name, architecture)
     if ours.get("added_mean_layer"):
         architecture = architecture.without_mean_layer(weights.read())
-    head, why_no_head = _usable_head(config, architecture, weights, own_head)
+    has_module_files = (folder / MODULES_FILE).exists()
+    classes = config.get("architectures") or [""]
+    if has_module_files and classes[0].endswith("Model"):  # Its weights can wait for its pooling.
+        head, why_no_head = None, f"its architectures is {classes}"
+    else:
+        head, why_no_head = _usable_head(config, architecture, weights, own_head)
 
     def read(shapes: Parameters) -> Parameters:
         tensors = architecture.imported(weights.read(), config)
         return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
 
-    has_module_files = (folder / MODULES_FILE).exists()
     origin = {"model": folder.name} if folder == as_path(name) else {"model": name, "on_hub": True}
     return StoredModel(
         name,
@@ -136,10 +145,11 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
     model_class = f"{architecture.transformers_class}{head.transformers_class}"
     reranking = _reranking(model, head)
     has_mean_layer = architecture.adds_mean_layer(model_class)
+    layers = architecture.layers + 1 if has_mean_layer else architecture.layers
     config = {
         "model_type": architecture.model_types[0],
         "architectures": [model_class],
-        **architecture.to_transformers(tokenizer),
+        **dataclasses.replace(architecture, layers=layers).to_transformers(tokenizer),
         "tie_word_embeddings": True,
         "pad_token_id": tokenizer.pad,
         "bos_token_id": tokenizer.bos,
@@ -156,19 +166,19 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
         **of_head,
         **(activation_entries(reranking.activation) if reranking else {}),
     }
-    if has_mean_layer:
-        config["num_hidden_layers"] = architecture.layers + 1
     if head.text_vectors:
         write_pooling(head.text_vectors, architecture, parameters, folder)
         parameters = {"encoder": parameters["encoder"]}
     if reranking:
-        write_reranking(reranking, folder)
+        write_reranking(reranking, architecture, folder)
     tensors = architecture.exported(TensorNames(architecture, head).to_tensors(parameters), config)
+    if "lm_head.bias" in tensors:  # Transformers 4.44 would tie it to a missing one's zeros.
+        tensors["lm_head.decoder.bias"] = tensors["lm_head.bias"]
     if not head.has_weights:
         tensors = _as_bare_model(tensors, architecture)
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
     own_length = (reranking or head).default_settings.get("data.max_length")
-    tokenizer.save(folder, own_length or model.trained_length or architecture.max_length)
+    tokenizer.save(folder, own_length or model.trained_length or architecture.stated_length)
     write_json(folder / CONFIG_FILE, config)
 
 
@@ -186,7 +196,7 @@ def _as_bare_model(tensors: Tensors, architecture: Architecture) -> Tensors:
     """Exactly the tensors of `AutoModel`, which otherwise reports the model as incomplete."""
     prefix, size = f"{architecture.tensor_prefix}.", architecture.hidden_size
     bare = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
-    if architecture.has_pooler:
+    if not architecture.has_unused_pooler:
         return bare
     unused = {"weight": untrained_matrix(size), "bias": np.zeros(size, np.float32)}
     return bare | {f"pooler.dense.{name}": tensor for name, tensor in unused.items()}

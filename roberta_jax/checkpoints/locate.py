@@ -2,28 +2,24 @@
 with or without `@REVISION`."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+from roberta_jax.checkpoints.hub import HubModel
 from roberta_jax.checkpoints.huggingface import CONFIG_FILE, read_huggingface
-from roberta_jax.checkpoints.module_files import MODULES_FILE, Finder, Unreachable
-from roberta_jax.checkpoints.pooling_files import pooling_files
 from roberta_jax.checkpoints.read_errors import DamagedCheckpoint, reaching
 from roberta_jax.checkpoints.run_folder import RUN_FILE, RunFolder, RunRecord, is_run_folder
 from roberta_jax.checkpoints.staged_folder import stage_folders
 from roberta_jax.checkpoints.stored_model import StoredModel
-from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.errors import InputError
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads import OwnHead, stored_head
-from roberta_jax.model.heads.embedding import Embedding
-from roberta_jax.storage import Path, PathLike, as_name, as_path, read_json, refusing_damage
-from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
+from roberta_jax.storage import Path, PathLike, as_name, as_path
+from roberta_jax.text.tokenizers.formats import read_tokenizer
 from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
@@ -34,7 +30,8 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
     name, step = _split_step(as_name(source))
-    folder, find = _folder(name, with_weights=True)
+    hub = _hub_model(name)
+    folder = hub.fetch_description(needs_config=True) if hub else as_path(name)
     stages, folder = stage_folders(folder), _latest_stage(folder)
     if stages and folder != stages[-1]:
         logger.warning(f"{name} has reached only its stage {folder.name}, not {stages[-1].name}.")
@@ -45,11 +42,16 @@ def open_model(source: PathLike, own_head: OwnHead = None) -> StoredModel:
             f"{source} is neither a run folder (with {RUN_FILE}) nor a Hugging Face model "
             f"(with {CONFIG_FILE})."
         )
-    return read_huggingface(folder, name, own_head, find)
+    if hub:
+        return read_huggingface(folder, name, own_head, hub.find, hub.fetch_weights)
+    return read_huggingface(
+        folder, name, own_head, functools.partial(_find_in, folder), lambda: folder
+    )
 
 
 def open_tokenizer(source: PathLike) -> Tokenizer:
-    folder, _ = _folder(_split_step(as_name(source))[0], with_weights=False)
+    hub = _hub_model(name := _split_step(as_name(source))[0])
+    folder = hub.fetch_description(needs_config=False) if hub else as_path(name)
     return read_tokenizer(folder.parent if folder.name == TOKENIZER_FILE else _latest_stage(folder))
 
 
@@ -83,126 +85,19 @@ def _exists(name: str) -> bool:
         return as_path(name).exists()
 
 
-def _folder(name: str, with_weights: bool) -> tuple[Path, Finder]:
+def _hub_model(name: str) -> HubModel | None:
+    """None for a folder."""
     if _exists(name):
-        folder = as_path(name)
-        return folder, lambda file: folder / file if (folder / file).exists() else None
-    repository, _, revision = name.partition("@")
+        return None
+    repository = name.partition("@")[0]
     # `runs/typo` has the form of a hub name, but not if there is a folder called `runs`.
     if not _HUB_NAME.fullmatch(repository) or os.path.isdir(repository.partition("/")[0]):
         raise InputError(f"{name} does not exist.")
-    snapshot = _Snapshot(repository, revision or None)
-    with _fetching(f"{name} is not a folder, and fetching it from the Hugging Face hub failed"):
-        return _fetch(snapshot, with_weights), functools.partial(_fetch_pooling_file, snapshot)
+    return HubModel(name)
 
 
-@contextlib.contextmanager
-def _fetching(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub client passes on its HTTP library's errors.
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{failure}: {cause}") from None
-
-
-def _fetch_pooling_file(snapshot: "_Snapshot", file: str) -> Path | None:
-    """To take a file that cannot be reached for one that does not exist would change vectors."""
-    with _fetching(f"Fetching {file} of {snapshot.repository} failed"):
-        path = snapshot.fetch(file)
-    if not path and file in snapshot.unreachable:
-        raise Unreachable(
-            f"The cache has no {file} of {snapshot.repository}, which may say how its vectors are "
-            "made, and the hub cannot be asked. Run this once online, or name the model's folder."
-        )
-    return path
-
-
-def _fetch(snapshot: "_Snapshot", with_weights: bool) -> Path:
-    """Ask for files by name: a mirror may have no listing, and a cache only some of the files."""
-    snapshot.fetch_any([CONFIG_FILE], is_needed=with_weights)
-    if not snapshot.fetch(TOKENIZER_FILE):
-        snapshot.fetch_any(VOCABULARY_FILES, is_needed=True)
-    snapshot.fetch_any(SETTINGS_FILES)
-    if unknown := [file for file in SETTINGS_FILES if file in snapshot.unreachable]:
-        logger.warning(
-            f"The hub cannot be asked whether {snapshot.repository} has {' or '.join(unknown)}. "
-            "If it has, its tokenizer may give other ids than it should."
-        )
-    is_new = with_weights and not (snapshot.folder and (snapshot.folder / WEIGHTS_FILE).exists())
-    if with_weights and not snapshot.fetch(WEIGHTS_FILE):
-        if index := snapshot.fetch(f"{WEIGHTS_FILE}.index.json"):
-            with refusing_damage(index):
-                parts = sorted(set(read_json(index)["weight_map"].values()))
-            for part in parts:
-                if not snapshot.fetch_any([part], is_needed=True):
-                    raise InputError(f"It lacks {part}, which {index.name} names.")
-        else:
-            snapshot.fetch_any([WEIGHTS_FILE], is_needed=True)
-    if snapshot.folder is None:
-        raise InputError(f"It has neither {CONFIG_FILE} nor a tokenizer.")
-    if is_new and (snapshot.folder / WEIGHTS_FILE).exists():
-        with contextlib.suppress(InputError):  # Only so that vectors can be had offline later.
-            if snapshot.fetch(MODULES_FILE):
-                snapshot.fetch_any(pooling_files(Embedding()))
-    return snapshot.folder
-
-
-@dataclasses.dataclass
-class _Snapshot:
-    """The files of one commit of a hub repository, in the hub client's cache."""
-
-    repository: str
-    revision: str | None
-    folder: Path | None = None  # Named after the commit.
-    # Files that are not in the cache, and of which the hub could not say whether they exist.
-    unreachable: dict[str, Exception] = dataclasses.field(default_factory=dict)
-
-    def fetch_any(self, files: Sequence[str], is_needed: bool = False) -> bool:
-        """Fetch all that exist. If one `is_needed`, fail where only the hub could have it."""
-        found = [file for file in files if self.fetch(file)]
-        if is_needed and not found and (unknown := [x for x in files if x in self.unreachable]):
-            cause = next(iter(self.unreachable.values()))
-            raise InputError(f"The cache has no {' or '.join(unknown)}. {cause}")
-        return bool(found)
-
-    def fetch(self, file: str) -> Path | None:
-        import huggingface_hub
-
-        if self.folder:
-            known = huggingface_hub.try_to_load_from_cache(
-                self.repository, file, revision=self.folder.name
-            )
-            if known is not None:
-                return Path(known) if isinstance(known, str) else None
-        if file.endswith(".safetensors") and not self.unreachable:
-            logger.info(f"Downloading {file} of {self.repository} from the Hugging Face hub.")
-        path = self._download(file, self.revision)
-        if path and self.folder and self.folder not in path.parents:  # The branch has moved on.
-            path = self._download(file, self.folder.name)
-        if path and not self.folder:
-            self.folder = path.parent
-        return path
-
-    def _download(self, file: str, revision: str | None) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
-
-        try:
-            # After one failure to connect, each further file would wait through the same retries.
-            only_cache = bool(self.unreachable)
-            return Path(
-                hf_hub_download(
-                    self.repository, file, revision=revision, local_files_only=only_cache
-                )
-            )
-        except errors.LocalEntryNotFoundError as error:
-            answer = getattr(error.__cause__, "response", None)
-            if answer is None:
-                self.unreachable[file] = error
-            elif answer.status_code != 404:  # Which a mirror may send without the hub's code.
-                raise InputError(f"Asking for {file} gave status {answer.status_code}.") from None
-        except errors.EntryNotFoundError:
-            pass
-        return None
+def _find_in(folder: Path, file: str) -> Path | None:
+    return folder / file if (folder / file).exists() else None
 
 
 def _open_run(run: RunFolder, name: str, step: int | None, own_head: OwnHead) -> StoredModel:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import pathlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -85,10 +86,11 @@ class ModuleFiles:
         prompts = {key: text or "" for key, text in (model.get("prompts") or {}).items()}
         if (prompt_name := model.get("default_prompt_name")) not in (None, *prompts):
             raise self.refusal(f"default_prompt_name={prompt_name!r}", MODEL_FILE)
-        length = self.count(encoder, "max_seq_length", ENCODER_FILE)
-        length = length or self.settings(SETTINGS_FILE, True).get("model_max_length")
+        if not (length := self.count(encoder, "max_seq_length", ENCODER_FILE)):
+            of_tokenizer = self.settings(SETTINGS_FILE, True).get("model_max_length") or math.inf
+            length = int(min(of_tokenizer, architecture.stated_length))
         return {
-            "max_length": int(min(length or architecture.max_length, architecture.max_length)),
+            "max_length": min(length, architecture.max_length),
             "lower_case": bool(encoder.get("do_lower_case")),
             "prompts": tuple(prompts.items()),
             "prompt_name": prompt_name,

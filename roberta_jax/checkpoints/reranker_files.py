@@ -58,8 +58,9 @@ def activation_entries(activation: str) -> TransformersConfig:
     return {_ENTRY: {_ACTIVATION: path}, _OLDER_ENTRY: path}
 
 
-def write_reranking(head: Reranking, folder: Path) -> None:
+def write_reranking(head: Reranking, architecture: Architecture, folder: Path) -> None:
     """Only the newest versions read these files, so they are left out if they would add nothing."""
-    if head.lower_case or any(text for _, text in head.prompts):
+    is_long = (head.max_length or 0) > architecture.stated_length
+    if is_long or head.lower_case or any(text for _, text in head.prompts):
         model = {"model_type": _KIND, _ACTIVATION: activation_path(head.activation)}
         write_modules(folder, head, [ENCODER_MODULE], model, _USUAL_ENCODER)

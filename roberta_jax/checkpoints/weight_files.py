@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from roberta_jax.errors import InputError
 from roberta_jax.model.architecture import Architecture, Tensors
 from roberta_jax.storage import Path, read_json, refusing_damage
 
-WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 _FLOAT_TYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
@@ -26,12 +27,22 @@ _MAX_HEADER_BYTES = 100_000_000
 class WeightFiles:
     """Gives tensors the names that a model with a head has for them today."""
 
-    def __init__(self, folder: Path, model_name: str, architecture: Architecture) -> None:
-        self._files, self._tied = _find(folder, model_name), architecture.tied_tensors
+    def __init__(
+        self, fetch: Callable[[], Path], model_name: str, architecture: Architecture
+    ) -> None:
+        """`fetch` gives their folder, and is called only once they are needed."""
+        self._fetch, self._model_name = fetch, model_name
+        self._tied, self._prefix = architecture.tied_tensors, f"{architecture.tensor_prefix}."
+
+    @functools.cached_property
+    def _files(self) -> list[Path]:
+        return _find(self._fetch(), self._model_name)
+
+    @functools.cached_property
+    def _renamed(self) -> dict[str, str]:
         stored = [name for file in self._files for name in _read_names(file)]
-        prefix = f"{architecture.tensor_prefix}."
-        missing_prefix = "" if any(name.startswith(prefix) for name in stored) else prefix
-        self._renamed = {name: missing_prefix + _modern(name) for name in stored}
+        missing_prefix = "" if any(x.startswith(self._prefix) for x in stored) else self._prefix
+        return {name: missing_prefix + _modern(name) for name in stored}
 
     @functools.cached_property
     def names(self) -> set[str]:
@@ -60,7 +71,7 @@ def _modern(name: str) -> str:
 
 
 def _find(folder: Path, model_name: str) -> list[Path]:
-    files, index = [folder / WEIGHTS_FILE], folder / f"{WEIGHTS_FILE}.index.json"
+    files, index = [folder / WEIGHTS_FILE], folder / INDEX_FILE
     if not files[0].exists() and index.exists():
         with refusing_damage(index):
             files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]

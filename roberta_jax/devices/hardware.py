@@ -117,7 +117,8 @@ def tokens_per_device(
     It assumes the reference attention, so that a run's shapes do not depend on a kernel's trial.
     """
     keys = architecture.keys_per_query(min(length, LONG_ROW))
-    layer = 40 * architecture.hidden_size + 8 * architecture.heads * keys
+    per_score = 16 if architecture.adds_to_scores else 8
+    layer = 40 * architecture.hidden_size + per_score * architecture.heads * keys
     if not training:
         layers = 2 * layer
     elif compute.remat:

@@ -52,6 +52,12 @@ class Architecture(abc.ABC):
     # an example's summary, and for each token.
     has_pooler: ClassVar[bool] = False
     has_token_transform: ClassVar[bool] = False
+    # Whether Transformers' bare model has a pooler that is not kept here.
+    has_unused_pooler: ClassVar[bool] = False
+    # Between the two layers of a head that reads an example's summary; one of `ACTIVATIONS`.
+    summary_activation: ClassVar[str] = "tanh"
+    # Whether attention's scores get a term by distance, which no fused kernel can add.
+    adds_to_scores: ClassVar[bool] = False
     # What takes the place of a preset's values.
     default_settings: ClassVar[Mapping[str, Any]] = {}
     # Whether tasks read up to `max_length` tokens, instead of the presets' 512.
@@ -60,6 +66,16 @@ class Architecture(abc.ABC):
     @property
     @abc.abstractmethod
     def max_length(self) -> int: ...
+
+    @property
+    def stated_length(self) -> int:
+        """The longest row that its config.json names."""
+        return self.max_length
+
+    @property
+    def word_size(self) -> int:
+        """The width of its embeddings."""
+        return self.hidden_size
 
     @property
     def head_size(self) -> int:

@@ -1,11 +1,14 @@
 """Attention between the tokens of the same example, and the reference that kernels must match."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
+from roberta_jax.model.arrays import Slots
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout
 from roberta_jax.model.fused_attention import LONG_ROW, ExampleIds, Heads, fused_attention, is_fused
@@ -38,9 +41,14 @@ def attend(
         return fused_attention(queries, keys, values, example_ids, compute, dropout_key, window)
     if window is not None:
         return _local(queries, keys, values, example_ids, rate, dropout_key, window)
+
+    def attend_block(own: Heads, own_ids: ExampleIds, own_key: DropoutKey) -> Heads:
+        return reference(own, keys, values, example_ids, rate, own_key, own_ids)
+
+    query_ids = example_ids if query_ids is None else query_ids
     if length > LONG_ROW:
-        return _by_blocks(queries, keys, values, example_ids, rate, dropout_key, query_ids)
-    return reference(queries, keys, values, example_ids, rate, dropout_key, query_ids)
+        return _by_blocks(attend_block, queries, query_ids, dropout_key)
+    return attend_block(queries, query_ids, dropout_key)
 
 
 def reference(
@@ -52,37 +60,59 @@ def reference(
     dropout_key: DropoutKey = None,
     query_ids: ExampleIds | None = None,
     is_near: Bool[Array, "query key"] | bool = True,
+    added: Float[Array, "batch head query key"] | float = 0.0,
 ) -> Heads:
     query_ids = example_ids if query_ids is None else query_ids
     visible = (query_ids[:, None, :, None] == example_ids[:, None, None, :]) & is_near
     scaled = queries * queries.shape[-1] ** -0.5
     queries, keys, values = (x.swapaxes(1, 2) for x in (scaled, keys, values))
     scores = matmul(queries, keys, transpose_right=True)
-    weights = _softmax(scores + jnp.where(visible, 0.0, -jnp.inf))
+    weights = _softmax(scores + jnp.where(visible, added, -jnp.inf))
     weights = dropout(weights, dropout_rate, dropout_key).astype(values.dtype)
     return matmul(weights, values, dtype=values.dtype).swapaxes(1, 2)
 
 
-def _by_blocks(
+def distances_within(length: int) -> Int[np.ndarray, " distance"]:
+    """Each that a query's position less a key's can be, in rising order."""
+    return np.arange(1 - length, length)
+
+
+def attend_by_distance(
     queries: Heads,
     keys: Heads,
     values: Heads,
     example_ids: ExampleIds,
+    positions: Slots | None,
+    term: Callable[[Heads, Int[Array, "batch query key"]], Array],
     rate: float,
     key: DropoutKey,
-    query_ids: ExampleIds | None,
+) -> Heads:
+    """Adds to the scores what `term` makes of some queries, and of their places in
+    `distances_within`. An example's tokens are neighbours, so its distances are the row's."""
+    length = example_ids.shape[1]
+
+    def attend_block(own: Heads, own_positions: Slots, own_key: DropoutKey) -> Heads:
+        query_ids = jnp.take_along_axis(example_ids, own_positions, axis=1)
+        added = term(own, own_positions[..., None] - jnp.arange(length) + length - 1)
+        return reference(own, keys, values, example_ids, rate, own_key, query_ids, added=added)
+
+    positions = jnp.arange(length)[None] if positions is None else positions
+    if length > LONG_ROW:
+        return _by_blocks(attend_block, queries, positions, key)
+    return attend_block(queries, positions, key)
+
+
+def _by_blocks(
+    attend_block: Callable[[Heads, Array, DropoutKey], Heads],
+    queries: Heads,
+    by_query: Array,
+    key: DropoutKey,
 ) -> Heads:
     """One block of queries after another. The backward pass computes each one's weights again."""
-    query_ids = example_ids if query_ids is None else query_ids
     # Repeats of the last query fill the last block, since every query needs a key.
-    blocks = [_in_blocks(x, QUERY_BLOCK, mode="edge").swapaxes(0, 1) for x in (queries, query_ids)]
+    blocks = [_in_blocks(x, QUERY_BLOCK, mode="edge").swapaxes(0, 1) for x in (queries, by_query)]
     block_keys = None if key is None else jax.random.split(key, len(blocks[0]))
-
-    @jax.checkpoint
-    def one(block: tuple[Heads, ExampleIds, DropoutKey]) -> Heads:
-        own_queries, own_ids, own_key = block
-        return reference(own_queries, keys, values, example_ids, rate, own_key, own_ids)
-
+    one = jax.checkpoint(lambda block: attend_block(*block))
     return _joined(jax.lax.map(one, (*blocks, block_keys)).swapaxes(0, 1), like=queries)
 
 

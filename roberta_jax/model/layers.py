@@ -1,6 +1,7 @@
 """The small parts. Parameters and results are float32; a product runs in its input's type."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -96,3 +97,13 @@ def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The exact form, in float32; `jax.nn.gelu` gets there through the slower erfc."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+# By their names in Transformers.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), jax.nn.gelu),
+    "relu": jax.nn.relu,
+    **dict.fromkeys(("silu", "swish"), jax.nn.silu),
+    "tanh": jnp.tanh,
+}

@@ -26,14 +26,15 @@ def run_layers(
     key: DropoutKey,
     positions: Slots | None,
     compute: Compute,
+    **shared: Any,
 ) -> Hidden:
-    """Calls `layer(x, example_ids, key, positions, *kind)` for each layer and its kind."""
+    """Calls `layer(x, example_ids, key, positions, *kind, **shared)` with each one's kind."""
     graph, parameters = nnx.split(layers)
     keys = None if key is None else jax.random.split(key, len(kinds))
 
     def run_layer(kind: tuple, x: Hidden, layer: Any, positions: Slots | None = None) -> Hidden:
         own_parameters, own_key = layer
-        return nnx.merge(graph, own_parameters)(x, example_ids, own_key, positions, *kind)
+        return nnx.merge(graph, own_parameters)(x, example_ids, own_key, positions, *kind, **shared)
 
     if compute.unroll:
         *others, last = _unstack((parameters, keys))

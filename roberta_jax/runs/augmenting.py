@@ -104,7 +104,7 @@ class AugmentationSources:
 
     def _contextual_rewriter(self, max_length: int) -> Rewriter:
         model = self._language_model
-        length = model.trained_length or model.architecture.max_length
+        length = model.trained_length or model.architecture.stated_length
         task = Contextual(model.tokenizer, min(max_length, length))
         # In bfloat16, the words drawn would depend on the devices.
         own = {"train.precision": "float32", "data.max_length": task.max_length}

@@ -7,7 +7,7 @@ from roberta_jax.devices.cluster import on_leader
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.runs.added_vocabulary import recorded_words, with_added_vocabulary, words_identity
 from roberta_jax.runs.augmenting import AugmentationSources
-from roberta_jax.runs.configured import count_steps, own_head
+from roberta_jax.runs.configured import count_steps, own_head, task_for
 from roberta_jax.runs.data_keys import COLUMN_KEYS, FILE_KEYS
 from roberta_jax.runs.dev_set import DevSet
 from roberta_jax.runs.earlier_run import earlier_run
@@ -39,7 +39,7 @@ def run_finetuning(
     started = on_leader("opening the workdir", run.started_run)
     earlier = earlier_run(given, init, data, encoding, started)
     examples = read_examples(given, data, dev, encoding, started, earlier)
-    start, init_identity = starting_model(run, init, own_head(given))
+    start, init_identity = starting_model(run, init, own_head(given), task_for(given).head)
     start = with_added_vocabulary(start, given, encoding)
     negatives = mined_negatives(given, examples, data, encoding, start, run, started)
     examples = with_mined(examples, negatives)

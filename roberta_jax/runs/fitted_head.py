@@ -26,9 +26,10 @@ from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
-# The layer before the head's tanh, as BERT and as RoBERTa name it. It starts by passing the mean
-# vector on, so small that the tanh hardly bends it.
-_BEFORE_TANH, _GAIN = (("encoder", "pooler", "dense"), ("head", "dense")), 0.25
+# The layer before the head's activation, as BERT and as RoBERTa name it. It starts by passing the
+# mean vector on, small and shifted to where the activation is nearly straight.
+_BEFORE_ACTIVATION, _GAIN = (("encoder", "pooler", "dense"), ("head", "dense")), 0.25
+_STRAIGHT_AT = {"tanh": 0.0, "relu": 1.0, "gelu": 1.0}
 
 
 def new_classes(start: StoredModel, task: Supervised) -> list[int]:
@@ -58,7 +59,7 @@ def with_fitted_head(
             f"Fitting {counted(len(new), 'new class', 'new classes')} to the training rows."
         )
     else:
-        parameters = _passing_vectors_on(start.parameters["encoder"], runtime.model.shapes["head"])
+        parameters = _passing_vectors_on(start, runtime.model.shapes["head"])
         fit = task.linear_fit
         logger.info("Fitting the head to the mean vectors of the training rows.")
     sequences = [sequence for (sequence,) in task.encode(examples, tokenizer)]
@@ -75,11 +76,12 @@ def _features(model: Any, batch: Batch) -> Outputs:
     return Outputs(model.features(batch["input_ids"], batch["example_ids"], batch["starts"]))
 
 
-def _passing_vectors_on(encoder: Parameters, head_shapes: Parameters) -> Parameters:
+def _passing_vectors_on(start: StoredModel, head_shapes: Parameters) -> Parameters:
     head = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), head_shapes)
-    arrays = traverse_util.flatten_dict({"encoder": encoder, "head": head})
-    for layer in _BEFORE_TANH:
+    arrays = traverse_util.flatten_dict({"encoder": start.parameters["encoder"], "head": head})
+    shift = _STRAIGHT_AT[start.architecture.summary_activation]
+    for layer in _BEFORE_ACTIVATION:
         if (bias := arrays.get((*layer, "bias"))) is not None:
             arrays[*layer, "kernel"] = _GAIN * np.eye(len(bias), dtype=np.float32)
-            arrays[*layer, "bias"] = np.zeros_like(bias)
+            arrays[*layer, "bias"] = np.full_like(bias, shift)
     return traverse_util.unflatten_dict(arrays)

@@ -144,7 +144,7 @@ def with_kernels(
     is_absent: bool = False,
 ) -> Runtime:
     """`training_length` is that of the usual row in training, or None if nothing is trained."""
-    if not settings.model.fused_attention:
+    if not settings.model.fused_attention or architecture.adds_to_scores:
         return runtime
     devices, plain = runtime.devices, runtime.compute
     longest = row_lengths((), settings.data.max_length)[-1]

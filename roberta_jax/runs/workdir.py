@@ -21,6 +21,7 @@ from roberta_jax.devices.cluster import (
 from roberta_jax.devices.team import Cluster
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads import OwnHead
+from roberta_jax.model.heads.head import Head
 from roberta_jax.runs.settings import Settings
 from roberta_jax.storage import PathLike, as_path, locked
 
@@ -41,10 +42,10 @@ def open_workdir(workdir: PathLike) -> RunFolder:
 
 
 def starting_model(
-    run: RunFolder, init: PathLike, own_head: OwnHead = None
+    run: RunFolder, init: PathLike, own_head: OwnHead = None, head: Head | None = None
 ) -> tuple[StoredModel, dict[str, str]]:
     """`--init`, and its part of the run's identity. Once there is a checkpoint the run stands in
-    for it, so that it may since have been deleted."""
+    for it, so that it may since have been deleted. `head` is the kind that is to be trained."""
 
     def choose() -> tuple[StoredModel, dict[str, str]]:
         started = run.started_run()
@@ -59,6 +60,8 @@ def starting_model(
             return open_model(run.path, own_head), then
         logger.info(f"Loading {init}.")
         model = open_model(init, own_head)
+        if head:
+            model.as_kind_of(head)  # Any refusal comes before the weights are fetched.
         return model, _init_identity(model)
 
     return on_every_host("opening the starting model", choose)

@@ -122,6 +122,8 @@ def _kernel_checks(settings: Settings, step: PlannedStep) -> Iterator[tuple[str,
         own = work if KERNELS[name].has_dropout else dataclasses.replace(work, dropout=0.0)
         if not settings.model.fused_attention:
             yield f"attention_{name}", "model.fused_attention is off."
+        elif step.architecture.adds_to_scores:
+            yield f"attention_{name}", f"It cannot add {step.architecture.title}'s distances."
         elif not (on_cpu or runs_fused_kernels(devices.first)):
             yield f"attention_{name}", f"It does not run on {devices.first.device_kind}."
         elif reason := obstacle(name, own):

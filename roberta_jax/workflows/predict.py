@@ -39,6 +39,7 @@ def predict(
         refuse_existing(as_path(out), "--out")
     refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "predict")
     predictor = predictor_for(model, task, overrides)
+    _ = predictor.task  # Which refuses a model without a usable head, before its weights are read.
     if out is not None:
         return {"out": str(as_path(out))} | _write(Answerer(predictor), inputs, out, encoding)
     if isinstance(inputs, str | os.PathLike):

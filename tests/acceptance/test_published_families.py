@@ -1,4 +1,4 @@
-"""BERT, MiniLM, ModernBERT and added words, on hub models. `-s` shows the measured figures."""
+"""Each family, and added words, on hub models. `-s` shows the measured figures."""
 
 import pydoc_data.topics
 
@@ -13,11 +13,17 @@ from tests import support
 pytestmark = pytest.mark.acceptance
 
 MODERNBERT = "answerdotai/ModernBERT-base"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+ANSWERS = "distilbert/distilbert-base-cased-distilled-squad"
 MODELS = (
     "google-bert/bert-base-uncased",
     "sentence-transformers/all-MiniLM-L6-v2",
     "sentence-transformers/all-distilroberta-v1",
     MODERNBERT,
+    "distilbert/distilbert-base-uncased",
+    SENTIMENT,
+    ANSWERS,
+    "sentence-transformers/all-mpnet-base-v2",
 )
 
 
@@ -31,7 +37,7 @@ def test_hidden_states_packed_and_unpacked(name, caplog):
     ours, tokenizer = roberta_jax.load(name), transformers.AutoTokenizer.from_pretrained(name)
     fused, plain = (
         transformers.AutoModel.from_pretrained(name, dtype=torch.float32, attn_implementation=x)
-        for x in ("sdpa", "eager")
+        for x in (None, "eager")
     )
     assert "unknown here" not in caplog.text
 
@@ -43,6 +49,7 @@ def test_hidden_states_packed_and_unpacked(name, caplog):
         return relative_error(found, expected), relative_error(other, expected)
 
     texts = [*support.mixed_scripts(20), *support.stories(4).split("\n\n")]
+    assert [*map(ours.tokenize, texts)] == tokenizer(texts)["input_ids"]
     ids = np.array([ours.tokenize(*texts[-2:])])
     encoder = ours._encoder.bind(ours._parameters["encoder"])
     cases = {
@@ -64,7 +71,7 @@ def test_hidden_states_packed_and_unpacked(name, caplog):
     assert np.median(cases["packed"] + cases["unpacked"], axis=0)[0] < 1e-5
 
 
-@pytest.mark.parametrize("name", [MODELS[0], MODERNBERT])
+@pytest.mark.parametrize("name", [MODELS[0], MODERNBERT, MODELS[4]])
 def test_a_mask_is_filled_as_in_transformers(name):
     text = "The capital of France is [MASK]."
     (ours,), theirs = (
@@ -72,7 +79,17 @@ def test_a_mask_is_filled_as_in_transformers(name):
         transformers.pipeline("fill-mask", name)(text),
     )
     assert [x["id"] for x in ours["masks"][0]] == [x["token"] for x in theirs]
-    assert ours["filled"].lower() == "the capital of france is paris."
+    assert "distilbert" in name or ours["filled"].lower() == "the capital of france is paris."
+
+
+def test_distilberts_heads_answer_as_in_transformers():
+    texts = ["A wonderful film.", "Dull, and far too long.", *support.stories(2).split("\n\n")]
+    theirs = transformers.pipeline("text-classification", SENTIMENT)(texts)
+    for found, expected in zip(roberta_jax.predict(SENTIMENT, texts), theirs, strict=True):
+        chance = found["probabilities"][expected["label"]]
+        assert chance == pytest.approx(expected["score"], abs=1e-5)
+    (found,) = roberta_jax.predict(ANSWERS, [("Who came?", "At dawn the baker came.")])
+    assert found["answer"] == "the baker"
 
 
 def test_fifty_added_words_change_no_other_text(text_file, tmp_path):

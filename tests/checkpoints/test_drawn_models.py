@@ -33,12 +33,45 @@ OF_MODERNBERT = {
     "global_rope_theta": ([160_000.0, 10.0], []),
     "local_rope_theta": ([10_000.0, 3.0], []),
     "classifier_pooling": (["cls", "mean"], []),
-    "hidden_activation": (["gelu"], ["silu"]),
-    "classifier_activation": (["gelu"], ["silu"]),
+    "hidden_activation": (["gelu", "silu", "gelu_pytorch_tanh"], ["mish"]),
+    "classifier_activation": (["gelu", "silu", "relu"], ["mish"]),
     **dict.fromkeys(
         ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), ([False], [True])
     ),
     "rope_scaling": ([None], [{"rope_type": "linear", "factor": 2.0}]),
+}
+OF_FAMILY = {
+    "modernbert": OF_MODERNBERT,
+    "distilbert": {
+        "n_layers": ([1, 2], []),
+        "hidden_dim": ([24], []),
+        "sinusoidal_pos_embds": ([False, True], []),
+        "activation": (["gelu"], ["relu"]),
+    },
+    "mpnet": {
+        **{key: OF_BERT[key] for key in ("num_hidden_layers", "layer_norm_eps", "hidden_act")},
+        "relative_attention_num_buckets": ([32], [64]),
+    },
+    "electra": {
+        **OF_BERT,
+        "embedding_size": ([8, 16], []),
+        "summary_type": (["first"], ["mean"]),
+        "summary_activation": (["gelu"], ["tanh"]),
+    },
+    "deberta-v2": {
+        **{key: OF_BERT[key] for key in ("num_hidden_layers", "layer_norm_eps", "hidden_act")},
+        "max_position_embeddings": ([20, 512], []),
+        "position_buckets": ([-1, 8, 16], []),
+        "max_relative_positions": ([-1, 12], []),
+        "relative_attention": ([True], [False]),
+        "share_att_key": ([True], [False]),
+        "position_biased_input": ([False], [True]),
+        "norm_rel_ebd": (["layer_norm"], ["none"]),
+        "pos_att_type": (["p2c|c2p", ["c2p", "p2c"]], ["c2p"]),
+        "type_vocab_size": ([0], [2]),
+        "conv_kernel_size": ([0], [3]),
+        "pooler_hidden_act": (["gelu"], ["tanh"]),
+    },
 }
 HEADS = {
     "ForMaskedLM": {},
@@ -46,19 +79,22 @@ HEADS = {
     "ForQuestionAnswering": {},
     "ForMultipleChoice": {},
 }
-QUICK_SEEDS = 10
+# How many are quick, and how many in all. Without a type, that is drawn too.
+SEEDS = {None: (10, 120), **dict.fromkeys(drawn_tokenizers.LATER_TYPES, (2, 20))}
 
 
-def draw_model(rng, folder):
+def draw_model(rng, folder, model_type):
     """Returns its head's class, and a pattern for the settings by which it may be refused."""
-    drawn = drawn_tokenizers.draw_tokenizer(rng, folder)
+    drawn = drawn_tokenizers.draw_tokenizer(rng, folder, model_type)
     tokenizer, kind = transformers.AutoTokenizer.from_pretrained(folder), rng.choice([*HEADS])
-    choices = OF_MODERNBERT if drawn.model_type == "modernbert" else OF_BERT
+    choices = OF_FAMILY.get(drawn.model_type, OF_BERT)
     settings = {key: rng.choice(followed) for key, (followed, _) in choices.items()}
     settings |= {f"{role}_token_id": tokenizer.pad_token_id for role in ("pad", "bos", "eos")}
     if "max_position_embeddings" in settings:  # RoBERTa's positions begin after the padding id.
         settings["max_position_embeddings"] += tokenizer.pad_token_id
     refusals = [drawn.refusal] if drawn.refusal else []
+    if model_type == "mpnet" and tokenizer.pad_token_id != 1:
+        refusals.append("pad_token_id")
     if rng.random() < 0.25:
         odd = [(key, x) for key, (_, values) in choices.items() for x in values]
         key, settings[key] = rng.choice([*odd, ("pad_token_id", tokenizer.cls_token_id)])
@@ -80,7 +116,7 @@ def their_answer(folder, kind, pair):
     model = getattr(transformers, f"AutoModel{kind}").from_pretrained(folder).eval()
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(*pair, return_tensors="pt")
     ids = inputs["input_ids"][0].tolist()
-    if model.config.model_type == "modernbert":
+    if model.config.model_type in ("modernbert", "distilbert", "mpnet"):
         inputs.pop("token_type_ids", None)
     if kind == "ForMultipleChoice":
         inputs = {name: x[None] for name, x in inputs.items()}
@@ -105,12 +141,16 @@ def our_answer(folder, kind, pair):
 
 
 @pytest.mark.parametrize(
-    "seed",
-    [pytest.param(x, marks=[] if x < QUICK_SEEDS else pytest.mark.acceptance) for x in range(120)],
+    ("model_type", "seed"),
+    [
+        pytest.param(model_type, seed, marks=[] if seed < quick else pytest.mark.acceptance)
+        for model_type, (quick, seeds) in SEEDS.items()
+        for seed in range(seeds)
+    ],
 )
-def test_equal_ids_and_logits_before_and_after_export_or_a_refusal_by_name(seed, tmp_path):
+def test_equal_ids_and_logits_also_after_export_or_a_refusal_by_name(model_type, seed, tmp_path):
     rng, folder, out = random.Random(seed), tmp_path / "model", tmp_path / "export"
-    kind, refusals = draw_model(rng, folder)
+    kind, refusals = draw_model(rng, folder, model_type)
     pair = drawn_tokenizers.texts(2, seed)[: 1 if kind == "ForMaskedLM" else 2]
     try:
         roberta_jax.export(folder, out)

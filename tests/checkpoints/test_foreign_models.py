@@ -13,7 +13,7 @@ from roberta_jax import InputError
 from roberta_jax.checkpoints.locate import open_model
 from tests import parity, support
 from tests.checkpoints import family_exports
-from tests.tasks import samples
+from tests.tasks import pairs, samples
 
 PAIRS = [{"text": "The baker.", "text_pair": "A ladder, twice."}, {"text": "A", "text_pair": "b"}]
 # The others are slow tests.
@@ -41,6 +41,11 @@ def their_logits(folder, row):
         pytest.param(family, kind, marks=[] if (family, kind) in QUICK else pytest.mark.slow)
         for family in ("Roberta", "Bert", "ModernBert")
         for kind in family_exports.KINDS
+    ]
+    + [
+        pytest.param(family, kind, marks=pytest.mark.acceptance)
+        for family in support.BERTS_RELATIVES
+        for kind in family_exports.KINDS
     ],
 )
 def test_a_trained_head_predicts_alike_in_transformers(
@@ -48,7 +53,26 @@ def test_a_trained_head_predicts_alike_in_transformers(
 ):
     family_exports.train_and_export(torch_folders[family], kind, tmp_path, text_file)
     family_exports.check_in_transformers(tmp_path)
-    assert json.loads((tmp_path / "export/config.json").read_text())["model_type"] == family.lower()
+    model_type = json.loads((tmp_path / "export/config.json").read_text())["model_type"]
+    assert model_type.replace("-", "") == family.lower()
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("family", support.BERTS_RELATIVES)
+def test_a_relatives_tagger_and_embedder_are_exported_whole(torch_folders, tmp_path, family):
+    rows = [{"tokens": ["The", who, "came"], "tags": ["O", "B-WHO", "O"]} for who in support.WHO]
+    settings, text = {"train.steps": 2, "train.batch_size": 4}, "The baker came"
+    for preset, data, kind in (
+        ("tag", rows, "ForTokenClassification"),
+        ("embed", pairs.rows(20), ""),
+    ):
+        run, out = tmp_path / preset, tmp_path / f"{preset}-export"
+        roberta_jax.finetune(preset, data, torch_folders[family], run, overrides=settings)
+        roberta_jax.export(run, out)
+        model, tokenizer = support.load_torch(out, kind)
+        ids = tokenizer(text, return_tensors="pt")["input_ids"]
+        hidden = model(ids, output_hidden_states=True).hidden_states[-1][0].detach()
+        np.testing.assert_allclose(roberta_jax.load(run).hidden_states(text)[0], hidden, atol=1e-4)
 
 
 def test_a_regression_with_three_outputs_gives_three_values(tokenizer, tmp_path):

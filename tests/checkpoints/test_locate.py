@@ -1,6 +1,7 @@
 """Against a mirror on loopback that serves files by name and has no listings."""
 
 import hashlib
+import json
 import pathlib
 import re
 import shutil
@@ -14,11 +15,13 @@ import safetensors.numpy
 import transformers
 from huggingface_hub import constants
 
+import roberta_jax
 from roberta_jax import InputError
+from roberta_jax.checkpoints.hub import CONVERSION
 from roberta_jax.checkpoints.locate import open_model, open_tokenizer
 from roberta_jax.inference.predictor import Predictor
 from tests import support
-from tests.tasks.pairs import with_pooling_files
+from tests.tasks.pairs import rows, with_pooling_files
 from tests.text.drawn_tokenizers import assert_same_ids, change, texts, write_vocabulary
 
 NAME = "org/model"
@@ -34,6 +37,8 @@ class Mirror(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         hub, content, headers = self.server, b"", {}
+        if (listing := hub.listings.get(urllib.parse.unquote(self.path.split("?")[0]))) is not None:
+            return self.answer(200, {}, json.dumps(listing).encode())
         asked = re.fullmatch(f"/{NAME}/resolve/([^/]+)/(.+)", self.path)
         revision, file = map(urllib.parse.unquote, asked.groups()) if asked else (None, None)
         hub.asked.append(file)
@@ -48,12 +53,15 @@ class Mirror(BaseHTTPRequestHandler):
             status = 404
             if hub.names_errors:
                 headers = {"X-Repo-Commit": commit(folder), "X-Error-Code": "EntryNotFound"}
+        return self.answer(status, headers, content)
+
+    def answer(self, status, headers, content):
         self.send_response(status)
         for name, value in (headers | {"Content-Length": str(len(content))}).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            hub.revisions |= hub.moves_to
+            self.server.revisions |= self.server.moves_to
         return content
 
     def log_message(self, *_):
@@ -64,13 +72,14 @@ class Mirror(BaseHTTPRequestHandler):
 def hub(monkeypatch, tmp_path, torch_folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.revisions, server.asked, server.failing = {"main": torch_folder}, [], []
-        server.names_errors, server.moves_to = True, {}
+        server.names_errors, server.moves_to, server.listings = True, {}, {}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         # The client would otherwise fetch a list from the real hub for its telemetry.
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
@@ -206,3 +215,56 @@ def test_offline_no_pooling_is_guessed_in_silence(pooled, go_offline, caplog):
     safetensors.numpy.save_file({k: x for k, x in tensors.items() if "lm_head" not in k}, weights)
     with pytest.raises(InputError, match="cache has no modules.json"):
         Predictor.open(NAME, "embed", {})
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [({"model_type": "t5"}, "'t5' model"), ({"hidden_act": "mish"}, "hidden_act")],
+)
+def test_a_refusal_comes_before_the_weights(hub, torch_folder, tmp_path, changes, named):
+    hub.revisions["main"] = folder = shutil.copytree(torch_folder, tmp_path / "odd")
+    change(folder / "config.json", **changes)
+    with pytest.raises(InputError, match=named):
+        open_model(NAME)
+    assert "model.safetensors" not in hub.asked
+
+
+def test_so_does_a_refusal_of_its_vectors(hub, torch_folder, tmp_path):
+    hub.revisions["main"] = folder = with_pooling_files(torch_folder, tmp_path / "a", ["LSTM"])
+    change(folder / "config.json", architectures=["RobertaModel"])
+    with pytest.raises(InputError, match="module LSTM"):
+        roberta_jax.predict(NAME, ["A text."])
+    with pytest.raises(InputError, match="module LSTM"):
+        roberta_jax.finetune("embed", rows(50), NAME, tmp_path / "run")
+    assert "model.safetensors" not in hub.asked
+
+
+@pytest.mark.parametrize("flaw", [None, "another author", "another parent", "no listing"])
+def test_converted_weights_come_only_from_the_hubs_bot(
+    hub, torch_folder, tmp_path, go_offline, flaw
+):
+    hub.revisions["main"] = pickled = shutil.copytree(torch_folder, tmp_path / "pickled")
+    (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
+    hub.revisions[commit(torch_folder)] = torch_folder
+    when = "2024-01-01T00:00:00.000Z"
+    request = {"title": CONVERSION, "num": 4, "status": "open", "isPullRequest": True}
+    request |= {"author": {"name": "someone" if flaw == "another author" else "SFconvertbot"}}
+    request |= {"repo": {"name": NAME, "type": "model"}, "createdAt": when}
+    parent = tmp_path if flaw == "another parent" else pickled
+    commits = [
+        {"id": commit(x), "authors": [], "date": when, "title": "", "message": ""}
+        for x in (torch_folder, parent)
+    ]
+    if flaw != "no listing":
+        hub.listings = {
+            f"/api/models/{NAME}/discussions": {"count": 1, "start": 0, "discussions": [request]},
+            f"/api/models/{NAME}/commits/refs/pr/4": commits,
+        }
+    if flaw:
+        with pytest.raises(InputError, match="Pickled weights are not read"):
+            open_model(NAME)
+    else:
+        assert (support.weights(NAME) == support.weights(torch_folder)).all()
+        go_offline()
+        assert (support.weights(NAME) == support.weights(torch_folder)).all()
+    assert "pytorch_model.bin" not in hub.asked

@@ -37,7 +37,7 @@ def bare(tokenizer, tmp_path_factory):
 
 
 @pytest.mark.acceptance
-@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-distilroberta-v1"])
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-distilroberta-v1", "all-mpnet-base-v2"])
 def test_published_models_give_their_own_vectors(name):
     texts = [*TEXTS, *filter(str.strip, support.mixed_scripts(40)), support.stories(documents=30)]
     assert_agree(vectors(name := f"sentence-transformers/{name}", texts), name, texts)
@@ -100,8 +100,11 @@ def test_training_goes_on_with_the_starting_models_pooling(bare, tmp_path):
 @pytest.mark.parametrize(
     ("files", "named"),
     [
-        ({"modules": ("Dense", "Normalize")}, "sentence_transformers.models.Dense in modules.json"),
-        ({"modules": ("Normalize", "Dense")}, "models.Dense in modules.json"),
+        ({"modules": ("Dense", "Normalize")}, "lacks 2_Dense/config.json"),
+        ({"modules": ("Normalize", "Dense")}, "module Normalize in place 2 in modules.json"),
+        ({"modules": ("LayerNorm",)}, "module LayerNorm in place 2"),
+        ({"encoder": {"max_seq_length": 9, "query_length": 20}}, "query_length=20"),
+        ({"encoder": {"query_expansion": {"length": 32}}}, "query_expansion="),
         ({"pooling": {"pooling_mode": "median"}}, "pooling_mode='median' in 1_Pooling"),
         ({"pooling": {}}, "lacks 1_Pooling/config.json"),
         ({"encoder": {"tokenizer_args": {"do_lower_case": True}}}, "tokenizer_args="),

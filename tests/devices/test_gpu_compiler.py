@@ -11,7 +11,11 @@ import pytest
 from roberta_jax.devices.absent import absent_devices
 from roberta_jax.devices.exchanges import exchanged_bytes
 from roberta_jax.model.families.bert import Bert
+from roberta_jax.model.families.deberta import Deberta
+from roberta_jax.model.families.distilbert import DistilBert
+from roberta_jax.model.families.electra import Electra
 from roberta_jax.model.families.modernbert import ModernBert
+from roberta_jax.model.families.mpnet import MpNet
 from roberta_jax.model.families.roberta import Roberta
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.planned_step import PlannedStep
@@ -91,6 +95,15 @@ def test_pretraining_compiles_for_other_meshes_and_chips(preset, architecture, t
     program = program_of(step)
     assert "cudnn$fmha" in program
     assert (exchanged_bytes(program) > 0) == (step.runtime.devices.mesh.size > 1)
+
+
+@ACCEPTANCE
+@pytest.mark.parametrize("preset", ["pretrain:continue", "rerank"])
+@pytest.mark.parametrize("family", [DistilBert, MpNet, Electra, Deberta])
+def test_berts_relatives_compile_with_a_kernel_only_where_it_can_score(family, preset):
+    program = program_of(planned(preset, family(1001, 2, **SIZE), "h100:8", {}))
+    assert exchanged_bytes(program) > 0
+    assert ("cudnn$fmha" in program) == (family in (DistilBert, Electra))
 
 
 @ACCEPTANCE

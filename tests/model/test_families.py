@@ -1,37 +1,51 @@
-"""BERT and ModernBERT beside Transformers, which made the models."""
+"""The families other than RoBERTa's beside Transformers, which made the models."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import roberta_jax
 from roberta_jax.checkpoints.locate import open_model
 from roberta_jax.devices.sharding import Devices
 from roberta_jax.model import attention
 from roberta_jax.model.compute import Compute
+from roberta_jax.model.families import mpnet
+from roberta_jax.model.families.deberta import Deberta
 from roberta_jax.training.optimizer import Optimizer
 from tests import parity, support
 from tests.training.test_updates import train, uneven_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some donated buffers")
 FAMILIES = ("Bert", "ModernBert")
+LONG_RELATIVES = [pytest.param(x, marks=pytest.mark.acceptance) for x in support.BERTS_RELATIVES]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, *support.BERTS_RELATIVES])
 def test_packed_texts_get_pytorchs_hidden_states(torch_folders, family):
     parity.check_hidden_states(torch_folders[family], support.mixed_scripts(30))
 
 
-def test_a_long_row_gets_pytorchs_hidden_states(torch_folders):
+@pytest.mark.parametrize("family", ["ModernBert", pytest.param("DebertaV2", marks=pytest.mark.acceptance)])
+def test_a_long_row_gets_pytorchs_hidden_states(torch_folders, family):
     text = " ".join(support.stories(25).split())
-    assert len(roberta_jax.load(torch_folders["ModernBert"]).tokenize(text)) > attention.LONG_ROW
-    parity.check_hidden_states(torch_folders["ModernBert"], [text, "The baker.", text[:300]])
+    assert len(roberta_jax.load(torch_folders[family]).tokenize(text)) > attention.LONG_ROW
+    parity.check_hidden_states(torch_folders[family], [text, "The baker.", text[:300]])
 
 
 @pytest.mark.parametrize(
-    ("family", "compute"), [("Bert", Compute()), ("ModernBert", Compute(remat=True, unroll=False))]
+    ("family", "compute"),
+    [
+        ("Bert", Compute()),
+        ("ModernBert", Compute(remat=True, unroll=False)),
+        pytest.param("DebertaV2", Compute(remat=True, unroll=False), marks=pytest.mark.slow),
+        *(
+            pytest.param(x, Compute(), marks=pytest.mark.acceptance)
+            for x in support.BERTS_RELATIVES
+        ),
+    ],
 )
 def test_loss_and_gradients_are_pytorchs(torch_folders, family, compute):
     parity.check_loss_and_gradients(
@@ -39,8 +53,9 @@ def test_loss_and_gradients_are_pytorchs(torch_folders, family, compute):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "family", [*(pytest.param(x, marks=pytest.mark.slow) for x in FAMILIES), *LONG_RELATIVES]
+)
 def test_five_updates_follow_pytorchs_on_any_mesh(torch_folders, family_tokenizers, family):
     folder, optimizer = torch_folders[family], Optimizer(5, 5e-3, 0, 0.1)
     model, _ = support.load_torch(folder, "ForMaskedLM")
@@ -64,7 +79,7 @@ def test_five_updates_follow_pytorchs_on_any_mesh(torch_folders, family_tokenize
             assert part["kernel"].addressable_shards[0].data.size * 4 == part["kernel"].size, name
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, *LONG_RELATIVES])
 def test_bfloat16_stays_close_to_float32(torch_folders, text_file, family):
     exact, rounded = (
         roberta_jax.evaluate(
@@ -127,3 +142,12 @@ def test_attentions_memory_grows_with_the_length_and_not_its_square(window):
         return compiled.memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(8192) < 4.5 * scratch_bytes(2048)
+
+
+def test_distances_get_transformers_buckets():
+    distances = attention.distances_within(3000)
+    theirs = transformers.models.mpnet.modeling_mpnet.MPNetEncoder.relative_position_bucket
+    np.testing.assert_array_equal(mpnet.buckets(distances), theirs(-torch.tensor(distances)))
+    theirs = transformers.models.deberta_v2.modeling_deberta_v2.make_log_bucket_position
+    expected = np.clip(theirs(torch.tensor(distances), 256, 512).numpy() + 256, 0, 511)
+    np.testing.assert_array_equal(Deberta(9, 1, 8, 1, 8).rows(distances), expected)

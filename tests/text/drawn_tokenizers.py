@@ -14,6 +14,7 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 from tests import support
 
 MODEL_TYPES = ("roberta", "xlm-roberta", "camembert", "bert", "modernbert")
+LATER_TYPES = ("distilbert", "mpnet", "electra", "deberta-v2")
 BERT_TOKENS = {role: f"[{role[:-6].upper()}]" for role in ("pad_token", "unk_token", "cls_token")}
 BERT_TOKENS |= {"sep_token": "[SEP]", "mask_token": "[MASK]"}
 OWN_TOKENS = ["<e1>", "</e1>", "[NEW]", "Zebra", "ladder", "two words", "Café"]
@@ -66,10 +67,10 @@ def _bpe(special):
 
 
 @functools.cache
-def _sentencepiece():
+def _sentencepiece(**options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(LINES), model_writer=model, vocab_size=120, minloglevel=2
+        sentence_iterator=iter(LINES), model_writer=model, vocab_size=120, minloglevel=2, **options
     )
     return model.getvalue()
 
@@ -89,7 +90,15 @@ def write_vocabulary(folder, model_type):
         vocabulary, merges = _bpe(("<s>", "<pad>", "</s>", "<unk>", "<mask>"))
         (folder / "vocab.json").write_text(json.dumps(vocabulary))
         (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *map(" ".join, merges), ""]))
-    elif model_type == "bert":
+    elif model_type == "mpnet":
+        controls = ["<s>", "<pad>", "</s>", "<unk>"]
+        (folder / "vocab.txt").write_text("\n".join([*controls, *_wordpiece(), "<mask>", ""]))
+    elif model_type == "deberta-v2":  # As published, it has no piece for the mask.
+        pieces = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+        ids = {f"{role}_id": at for at, role in enumerate(pieces)}
+        named = {f"{role}_piece": piece for role, piece in pieces.items()}
+        (folder / "spm.model").write_bytes(_sentencepiece(**ids, **named))
+    elif model_type in ("bert", "distilbert", "electra"):
         (folder / "vocab.txt").write_text("\n".join([*_wordpiece(), ""]))
     elif model_type == "modernbert":
         write_generic(folder)
@@ -148,6 +157,8 @@ def draw_tokenizer(rng, folder, model_type=None):
         "do_basic_tokenize": [False],
         "never_split": [["don't"]],
     }
+    if drawn.model_type == "deberta-v2":
+        choices["split_by_punct"] = [True]
     changes = {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.35}
     if rng.random() < 0.3:
         new = enumerate(rng.sample(OWN_TOKENS, 2), 1000)
@@ -192,7 +203,7 @@ def _write_older_files(rng, folder):
     return files
 
 
-def assert_same_ids(ours, theirs, firsts, seconds):
+def assert_same_ids(ours, theirs, firsts, seconds, with_segments=True):
     """`theirs` is Transformers' tokenizer, or anything that is called as it is."""
     for parts in ([firsts], [firsts, seconds]):
         expected = theirs(*parts)
@@ -201,8 +212,9 @@ def assert_same_ids(ours, theirs, firsts, seconds):
             rows, expected["input_ids"], zip(*parts, strict=True), strict=True
         ):
             assert row == ids, text
-        zeros = [[0] * len(row) for row in rows]
-        assert [segments(ours, row) for row in rows] == expected.get("token_type_ids", zeros)
+        if with_segments:
+            zeros = [[0] * len(row) for row in rows]
+            assert [segments(ours, row) for row in rows] == expected.get("token_type_ids", zeros)
 
 
 def segments(tokenizer, ids):

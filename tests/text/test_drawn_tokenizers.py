@@ -9,15 +9,15 @@ from roberta_jax import InputError
 from roberta_jax.storage import as_path
 from roberta_jax.text.tokenizers.formats import read_tokenizer
 from roberta_jax.text.tokenizers.saving import SAVED_FILES
-from tests.text.drawn_tokenizers import assert_same_ids, change, draw_tokenizer, texts
+from tests.text.drawn_tokenizers import LATER_TYPES, assert_same_ids, change, draw_tokenizer, texts
 
 TEXTS = texts(60), texts(60, seed=7)
 QUICK, ALL = 40, 1000
 
 
-def check(seed, folder, caplog):
+def check(seed, folder, caplog, model_type=None):
     rng, source, saved = random.Random(seed), folder / "source", folder / "saved"
-    drawn = draw_tokenizer(rng, source)
+    drawn = draw_tokenizer(rng, source, model_type)
     print(seed, drawn)
     if drawn.refusal:
         with pytest.raises(InputError, match=drawn.refusal):
@@ -27,7 +27,8 @@ def check(seed, folder, caplog):
         read_tokenizer(as_path(source)),
         transformers.AutoTokenizer.from_pretrained(source),
     )
-    assert_same_ids(ours, theirs, *TEXTS)
+    with_segments = model_type != "distilbert"  # Which has no use for them.
+    assert_same_ids(ours, theirs, *TEXTS, with_segments)
     assert (ours.vocab_size, ours.pad) == (len(theirs), theirs.pad_token_id)
     prompt = "_ baker _ a_.".replace("_", theirs.mask_token)
     if not theirs.split_special_tokens:
@@ -38,7 +39,7 @@ def check(seed, folder, caplog):
     ours.save(as_path(saved))
     assert {path.name for path in saved.iterdir()} <= set(SAVED_FILES)
     again = read_tokenizer(as_path(saved))
-    assert_same_ids(again, theirs, *TEXTS)
+    assert_same_ids(again, theirs, *TEXTS, with_segments)
     assert again.encode_with_masks(prompt) == ours.encode_with_masks(prompt)
     change(saved / "config.json", model_type=rng.choice(["roberta", "bert", "modernbert"]))
     assert_same_ids(ours, transformers.AutoTokenizer.from_pretrained(saved), *TEXTS)
@@ -56,3 +57,12 @@ def test_drawn_settings(seed, tmp_path, caplog):
 def test_many_more_drawn_settings(first, tmp_path, caplog):
     for seed in range(first, first + QUICK):
         check(seed, tmp_path / str(seed), caplog)
+
+
+@pytest.mark.parametrize("model_type", LATER_TYPES)
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.acceptance)]
+)
+def test_drawn_settings_of_berts_relatives(model_type, seeds, tmp_path, caplog):
+    for seed in seeds:
+        check(seed, tmp_path / str(seed), caplog, model_type)

@@ -1,7 +1,6 @@
-"""BERT: RoBERTa's layers, with positions from 0, two segments and a pretrained pooler."""
+"""BERT, which has two segments and a pretrained pooler."""
 
 import dataclasses
-from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +9,10 @@ from flax import nnx
 from roberta_jax.model.architecture import Tensors, TransformersConfig
 from roberta_jax.model.arrays import Hidden, Slots, Tokens
 from roberta_jax.model.compute import Compute
-from roberta_jax.model.config_reader import ConfigReader
 from roberta_jax.model.dropout import DropoutKey
-from roberta_jax.model.families.roberta import Roberta
+from roberta_jax.model.families.post_norm import PostNorm
 from roberta_jax.model.families.roberta_encoder import Encoder
 from roberta_jax.model.layers import Dense, untrained_matrix
-from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 _POOLER = "bert.pooler.dense"
 _SENTENCE_HEAD = {"encoder/pooler/dense": _POOLER, "head/output": "classifier"}
@@ -43,16 +40,14 @@ class BertEncoder(Encoder):
 
 
 @dataclasses.dataclass(frozen=True)
-class Bert(Roberta):
-    positions: int = 512
-    norm_epsilon: float = 1e-12
+class Bert(PostNorm):
     segments: int = 2
 
-    first_position: ClassVar[int] = 0
     title, transformers_class = "BERT", "Bert"
     model_types = ("bert",)
     tensor_prefix = "bert"
-    encoder_names = {**Roberta.encoder_names, "encoder/pooler/dense": _POOLER}
+    config_keys = {**PostNorm.config_keys, "segments": ("type_vocab_size", 2)}
+    encoder_names = {**PostNorm.encoder_names, "encoder/pooler/dense": _POOLER}
     head_names = {
         "mlm": {
             "head/dense": "cls.predictions.transform.dense",
@@ -70,12 +65,6 @@ class Bert(Roberta):
     def encoder(self, compute: Compute, rngs: nnx.Rngs) -> BertEncoder:
         return BertEncoder(self, compute, rngs)
 
-    @classmethod
-    def from_transformers(cls, config: ConfigReader, tokenizer: Tokenizer) -> Self:
-        return dataclasses.replace(
-            cls._read(config, tokenizer), vocab_size=config.get("vocab_size", 30_522)
-        )
-
     def imported(self, tensors: Tensors, config: TransformersConfig) -> Tensors:
         untrained = {
             f"{_POOLER}.weight": untrained_matrix(self.hidden_size),
@@ -85,11 +74,7 @@ class Bert(Roberta):
 
     def exported(self, tensors: Tensors, config: TransformersConfig) -> Tensors:
         """A masked language model keeps its pooler, for whoever fine-tunes it."""
-        tensors = self._with_mean_layer(tensors, config)
+        tensors = super().exported(tensors, config)
         if not config["architectures"][0].endswith(_BY_TOKEN):
             return tensors
         return {name: x for name, x in tensors.items() if not name.startswith(_POOLER)}
-
-    @classmethod
-    def _extra_rows(cls, pad_id: int) -> int:
-        return 0

@@ -10,7 +10,7 @@ from roberta_jax.model.architecture import Architecture, Tensors, TransformersCo
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.config_reader import ConfigReader
 from roberta_jax.model.families.modernbert_encoder import BareEncoder, Encoder
-from roberta_jax.model.layers import untrained_matrix
+from roberta_jax.model.layers import ACTIVATIONS, untrained_matrix
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
 _TRANSFORM = {"encoder/transform/dense": "head.dense", "encoder/transform/norm": "head.norm"}
@@ -43,10 +43,8 @@ _SIZES = {
     "positions": ("max_position_embeddings", 8192),
     "norm_epsilon": ("norm_eps", 1e-5),
 }
-_FIXED = {
-    **dict.fromkeys(("hidden_activation", "classifier_activation"), "gelu"),
-    **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False),
-}
+_FIXED = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
+_ACTIVATION_KEYS = ("hidden_activation", "classifier_activation")
 # Transformers' model ignores the last two.
 _PASSED_OVER = (
     *("embedding_dropout", "attention_dropout", "mlp_dropout", "initializer_cutoff_factor"),
@@ -62,6 +60,8 @@ class ModernBert(Architecture):
     window: int  # The other layers see this far to each side.
     global_theta: float
     local_theta: float
+    hidden_activation: str = "gelu"
+    classifier_activation: str = "gelu"
 
     title, transformers_class = "ModernBERT", "ModernBert"
     model_types = ("modernbert",)
@@ -139,6 +139,7 @@ class ModernBert(Architecture):
             raise config.refusal("local_attention", "it should not be negative")
         return cls(
             **sizes,
+            **{key: config.one_of(key, *ACTIVATIONS) for key in _ACTIVATION_KEYS},
             global_layers=_global_layers(config, sizes["layers"]),
             window=window,
             global_theta=_theta(config, _GLOBAL, "global_rope_theta", 160_000.0),
@@ -153,6 +154,7 @@ class ModernBert(Architecture):
         return {
             **{theirs: getattr(self, ours) for ours, (theirs, _) in _SIZES.items()},
             **_FIXED,
+            **{key: getattr(self, key) for key in _ACTIVATION_KEYS},
             "layer_types": [_GLOBAL if x in self.global_layers else _LOCAL for x in layers],
             "global_attn_every_n_layers": (*self.global_layers[1:], self.layers)[0],
             "local_attention": 2 * self.window,

@@ -14,7 +14,7 @@ from roberta_jax.model.axes import split_by_row
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.fused_attention import Heads
-from roberta_jax.model.layers import Dense, LayerNorm, Projection, gelu, random_matrix
+from roberta_jax.model.layers import ACTIVATIONS, Dense, LayerNorm, Projection, random_matrix
 from roberta_jax.model.positions import position_ids
 from roberta_jax.model.stack import run_layers, stacked
 
@@ -86,7 +86,8 @@ class Layer(nnx.Module):
         attended = dropout(attended, self.compute.attention_dropout, attended_key)
         x = split_by_row(select(x, positions) + attended)
         normed = self.feed_forward_norm(x).astype(dtype)
-        gated = gelu(self.expand(normed).astype(dtype)) * self.gate(normed).astype(dtype)
+        activation = ACTIVATIONS[self.architecture.hidden_activation]
+        gated = activation(self.expand(normed).astype(dtype)) * self.gate(normed).astype(dtype)
         return split_by_row(x + self.contract(dropout(gated, self.compute.dropout, gated_key)))
 
     def _attend(self, x: Hidden, example_ids: Tokens, key: DropoutKey, is_global: bool) -> Hidden:
@@ -109,9 +110,10 @@ class Transform(nnx.Module):
         hidden = architecture.hidden_size
         self.dense = Dense(hidden, hidden, rngs, bias=False)
         self.norm = LayerNorm(hidden, architecture.norm_epsilon, bias=False)
+        self.activation = architecture.classifier_activation
 
     def __call__(self, x: Hidden) -> Hidden:
-        return self.norm(gelu(self.dense(x))).astype(x.dtype)
+        return self.norm(ACTIVATIONS[self.activation](self.dense(x))).astype(x.dtype)
 
 
 class BareEncoder(nnx.Module):

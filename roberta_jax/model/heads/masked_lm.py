@@ -35,8 +35,8 @@ class VocabularyScores(nnx.Module):
 class VocabularyLayers(VocabularyScores):
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(architecture, rngs)
-        self.dense = Dense(architecture.hidden_size, architecture.hidden_size, rngs)
-        self.norm = LayerNorm(architecture.hidden_size, architecture.norm_epsilon)
+        self.dense = Dense(architecture.hidden_size, architecture.word_size, rngs)
+        self.norm = LayerNorm(architecture.word_size, architecture.norm_epsilon)
 
     def __call__(
         self, x: Float[Array, "batch slot hidden"], words: Float[Array, "vocab hidden"]
@@ -48,9 +48,9 @@ class NextSentence(nnx.Module):
     """All that BERT's second task adds, kept apart so that fine-tuning can leave it behind."""
 
     def __init__(self, architecture: Architecture, dropout_rate: float, rngs: nnx.Rngs) -> None:
-        hidden = architecture.hidden_size
+        hidden, offset = architecture.hidden_size, jnp.zeros(architecture.word_size)
         # The second segment's embedding, less the first's, for an encoder that has only one.
-        self.segment_offset = None if architecture.second_segment else nnx.Param(jnp.zeros(hidden))
+        self.segment_offset = None if architecture.second_segment else nnx.Param(offset)
         self.classifier = FirstTokenLayers(hidden, 2, dropout_rate, rngs)
 
 

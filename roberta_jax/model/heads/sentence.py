@@ -1,9 +1,9 @@
 """What the heads that give one answer for a whole sequence have in common."""
 
+import functools
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -13,15 +13,22 @@ from roberta_jax.model.arrays import Slots, Tokens
 from roberta_jax.model.compute import Compute
 from roberta_jax.model.dropout import DropoutKey, dropout, split_key
 from roberta_jax.model.heads.head import Head
-from roberta_jax.model.layers import Dense
+from roberta_jax.model.layers import ACTIVATIONS, Dense
 from roberta_jax.text.class_names import same_name
 
 MULTI_LABEL_PROBLEM = "multi_label_classification"
 
 
 class FirstTokenLayers(nnx.Module):
-    def __init__(self, hidden: int, outputs: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
-        self.dense = Dense(hidden, hidden, rngs)
+    def __init__(
+        self,
+        hidden: int,
+        outputs: int,
+        dropout_rate: float,
+        rngs: nnx.Rngs,
+        activation: str = "tanh",
+    ) -> None:
+        self.dense, self.activation = Dense(hidden, hidden, rngs), activation
         self.output = Dense(hidden, outputs, rngs)
         self.dropout_rate = dropout_rate
 
@@ -33,7 +40,7 @@ class FirstTokenLayers(nnx.Module):
         return self.output(dropout(features, self.dropout_rate, pooled_key))
 
     def features(self, x: Float[Array, "batch slot hidden"]) -> Float[Array, "batch slot hidden"]:
-        return jnp.tanh(self.dense(x))
+        return ACTIVATIONS[self.activation](self.dense(x))
 
 
 class OutputLayer(nnx.Module):
@@ -59,7 +66,8 @@ class SequenceScorer(nnx.Module):
         self, architecture: Architecture, outputs: int, compute: Compute, rngs: nnx.Rngs
     ) -> None:
         self.encoder = architecture.encoder(compute, rngs)
-        layers = OutputLayer if architecture.has_pooler else FirstTokenLayers
+        own = functools.partial(FirstTokenLayers, activation=architecture.summary_activation)
+        layers: Any = OutputLayer if architecture.has_pooler else own
         dropout_rate = compute.dropout if compute.dropout_in_head else 0.0
         self.head = layers(architecture.hidden_size, outputs, dropout_rate, rngs)
 

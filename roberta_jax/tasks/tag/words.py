@@ -30,11 +30,7 @@ def tokenized(
 ) -> Iterator[Tokenized]:
     for first in range(0, len(examples), CHUNK_EXAMPLES):
         chunk = examples[first : first + CHUNK_EXAMPLES]
-        # Byte-level BPE spells a word with the space before it, so given words all get one.
-        texts = [x.text if x.words is None else f" {x.text}" for x in chunk]
-        for example, encoding in zip(chunk, tokenizer.encode_with_offsets(texts), strict=True):
-            ids, shift = encoding.ids, 0 if example.words is None else 1
-            offsets = [(max(0, start - shift), end - shift) for start, end in encoding.offsets]
+        for example, (ids, offsets) in zip(chunk, _encoded(chunk, tokenizer), strict=True):
             positions = list(_next_filled(example.text, (start for start, _ in offsets)))
             ends = {
                 token: end
@@ -51,6 +47,30 @@ def tokenized(
             else:
                 found = _single_tokens(example.text, positions, all_ends)
             yield Tokenized(ids, positions, all_ends, [*found], [*found.values()])
+
+
+def _encoded(
+    examples: Sequence[Tagged], tokenizer: Tokenizer
+) -> Iterator[tuple[list[int], list[Range]]]:
+    """Each one's ids and offsets. Given words are spelled as Transformers spells split words."""
+    parts = [_parts(example, tokenizer.spaces_every_word) for example in examples]
+    encodings = iter(tokenizer.encode_with_offsets([text for own in parts for text, _ in own]))
+    for own in parts:
+        ids: list[int] = []
+        offsets: list[Range] = []
+        for (_, shift), encoding in zip(own, encodings, strict=False):
+            ids += encoding.ids
+            offsets += [(max(0, start + shift), end + shift) for start, end in encoding.offsets]
+        yield ids, offsets
+
+
+def _parts(example: Tagged, spaces_every_word: bool) -> list[tuple[str, int]]:
+    """The texts to encode, each with its place in the example's."""
+    if example.words is None:
+        return [(example.text, 0)]
+    if spaces_every_word:
+        return [(f" {example.text}", -1)]
+    return [(example.text[start:end], start) for start, end in example.words]
 
 
 def widened(entities: Sequence[Span], text: Tokenized) -> Iterator[Span]:

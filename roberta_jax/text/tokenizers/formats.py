@@ -15,6 +15,9 @@ from roberta_jax.text.tokenizers.framing import BOS, EOS, MASK, ROBERTA_CONTROLS
 from roberta_jax.text.tokenizers.pipelines import (
     BERT,
     CAMEMBERT,
+    DEBERTA,
+    DISTILBERT,
+    MPNET,
     ROBERTA,
     XLM_ROBERTA,
     Definition,
@@ -25,6 +28,7 @@ from roberta_jax.text.tokenizers.pipelines import (
 from roberta_jax.text.tokenizers.saving import (
     BPE_FILES,
     SETTINGS_FILE,
+    SPECIAL_TOKENS_FILE,
     TOKENIZER_FILE,
     WORDPIECE_FILE,
 )
@@ -32,7 +36,6 @@ from roberta_jax.text.tokenizers.settings import (
     ADDED_TOKENS_FILE,
     ADDITIONAL,
     NAMED_CLASSES,
-    SPECIAL_TOKENS_FILE,
     class_name,
     gather_settings,
     read_object,
@@ -40,15 +43,16 @@ from roberta_jax.text.tokenizers.settings import (
 )
 from roberta_jax.text.tokenizers.tokenizer import Tokenizer
 
-SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
+SENTENCEPIECE_FILE, DEBERTA_FILE = "sentencepiece.bpe.model", "spm.model"
 # Each class's vocabulary, where there is no tokenizer.json.
 _OWN_FILES = {
     ROBERTA.name: BPE_FILES,
     XLM_ROBERTA.name: (SENTENCEPIECE_FILE,),
     CAMEMBERT.name: (SENTENCEPIECE_FILE,),
-    BERT.name: (WORDPIECE_FILE,),
+    **dict.fromkeys((BERT.name, DISTILBERT.name, MPNET.name), (WORDPIECE_FILE,)),
+    DEBERTA.name: (DEBERTA_FILE,),
 }
-VOCABULARY_FILES = (*BPE_FILES, SENTENCEPIECE_FILE, WORDPIECE_FILE)
+VOCABULARY_FILES = (*BPE_FILES, SENTENCEPIECE_FILE, WORDPIECE_FILE, DEBERTA_FILE)
 SETTINGS_FILES = (SETTINGS_FILE, SPECIAL_TOKENS_FILE, ADDED_TOKENS_FILE)
 # All that may be read, apart from the model's config.json.
 TOKENIZER_FILES = (TOKENIZER_FILE, *VOCABULARY_FILES, *SETTINGS_FILES)
@@ -114,8 +118,12 @@ def _named(
         raise InputError(f"Its tokenizer_class, {named.name}, needs {' and '.join(missing)}.")
     elif named is ROBERTA:
         vocabulary = _read_bpe(folder)
-    elif named is BERT:
+    elif named.kind == "WordPiece":
         vocabulary = _read_wordpiece(folder)
+    elif named is DEBERTA:
+        model = _unigram_model((folder / DEBERTA_FILE).read_bytes(), DEBERTA_FILE)
+        vocabulary = _scored(model, [(piece.piece, piece.score) for piece in model.pieces])
+        settings |= {ADDITIONAL: _controls(model), "unk_id": model.trainer_spec.unk_id}
     else:
         serialized = (folder / SENTENCEPIECE_FILE).read_bytes()
         vocabulary, settings[ADDITIONAL] = _read_sentencepiece(serialized, named, settings)
@@ -186,11 +194,7 @@ def _read_sentencepiece(
     serialized: bytes, named: NamedClass, settings: Settings
 ) -> tuple[Vocabulary, list[str]]:
     """The pieces, numbered as fairseq did for this class, and the model's control pieces."""
-    from sentencepiece import sentencepiece_model_pb2
-
-    model: Any = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
-    if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
-        raise InputError(f"The model_type of {SENTENCEPIECE_FILE} should be unigram.")
+    model = _unigram_model(serialized, SENTENCEPIECE_FILE)
     if [piece.piece for piece in model.pieces[:3]] != [UNK, BOS, EOS]:
         raise InputError(f"{SENTENCEPIECE_FILE} should begin with {UNK}, {BOS} and {EOS}.")
     pieces = [(piece.piece, piece.score) for piece in model.pieces]
@@ -200,9 +204,24 @@ def _read_sentencepiece(
         tokens = [no_bos, pad, no_eos, unk, no_unk, *pieces[1:], mask]
     else:
         tokens = [bos, pad, eos, unk, *pieces[3:], mask]
-    character_map = model.normalizer_spec.precompiled_charsmap
-    controls = [piece.piece for piece in model.pieces if piece.type == piece.CONTROL]
-    return Vocabulary("Unigram", tokens, character_map=character_map), controls
+    return _scored(model, tokens), _controls(model)
+
+
+def _unigram_model(serialized: bytes, file: str) -> Any:
+    from sentencepiece import sentencepiece_model_pb2
+
+    model: Any = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
+    if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
+        raise InputError(f"The model_type of {file} should be unigram.")
+    return model
+
+
+def _scored(model: Any, tokens: list[tuple[str, float]]) -> Vocabulary:
+    return Vocabulary("Unigram", tokens, character_map=model.normalizer_spec.precompiled_charsmap)
+
+
+def _controls(model: Any) -> list[str]:
+    return [piece.piece for piece in model.pieces if piece.type == piece.CONTROL]
 
 
 def byte_level_bpe(vocabulary: Mapping[str, int], merges: Sequence[Sequence[str]]) -> Tokenizer:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, cast
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from roberta_jax.text.tokenizers.framing import BERT_CONTROLS, ROBERTA_CONTROLS
 
@@ -104,14 +104,41 @@ def _bert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
     return backend
 
 
+def _deberta(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
+    unk = str(settings["unk_token"]), 0.0
+    unk_id = vocabulary.tokens.index(unk) if unk in vocabulary.tokens else settings["unk_id"]
+    backend = tokenizers.Tokenizer(models.Unigram(vocabulary.tokens, unk_id=unk_id))
+    steps: list[Any] = [normalizers.Lowercase()] if settings["do_lower_case"] else []
+    strip = normalizers.Strip(left=False, right=True)
+    if vocabulary.character_map:
+        mapped = normalizers.Precompiled(vocabulary.character_map)
+        steps += [mapped, strip, normalizers.Replace(Regex(" {2,}"), " ")]
+    else:
+        steps += [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC(), strip]
+    backend.normalizer = normalizers.Sequence(steps)
+    scheme = "always" if settings["add_prefix_space"] else "first"
+    splitters: list[Any] = [pre_tokenizers.Punctuation()] if settings["split_by_punct"] else []
+    spaces = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+    backend.pre_tokenizer = pre_tokenizers.Sequence([*splitters, spaces])
+    backend.decoder = decoders.Metaspace(prepend_scheme=scheme)
+    return backend
+
+
 _CLS_SEP, _BOS_EOS = ("cls_token", "sep_token"), ("bos_token", "eos_token")
 _UNIGRAM_DEFAULTS = {**ROBERTA_CONTROLS, "add_prefix_space": True}
-_BERT_DEFAULTS = {
+_WORDPIECE_DEFAULTS = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
+_WITH_SEGMENTS = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+_BERT_DEFAULTS = {**BERT_CONTROLS, **_WORDPIECE_DEFAULTS, **_WITH_SEGMENTS}
+_MPNET_DEFAULTS = {**ROBERTA_CONTROLS, **_WORDPIECE_DEFAULTS, "unk_token": "[UNK]"}
+_DEBERTA_DEFAULTS = {
     **BERT_CONTROLS,
-    "do_lower_case": True,
-    "strip_accents": None,
-    "tokenize_chinese_chars": True,
-    "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+    **_WITH_SEGMENTS,
+    "bos_token": "[CLS]",
+    "eos_token": "[SEP]",
+    "do_lower_case": False,
+    "split_by_punct": False,
+    "add_prefix_space": True,
+    "unk_id": 1,
 }
 ROBERTA = NamedClass(
     "RobertaTokenizer", "BPE", {**ROBERTA_CONTROLS, "add_prefix_space": False}, _roberta, _CLS_SEP
@@ -122,6 +149,13 @@ XLM_ROBERTA = NamedClass(
 CAMEMBERT = NamedClass("CamembertTokenizer", "Unigram", _UNIGRAM_DEFAULTS, _camembert, _BOS_EOS)
 BERT = NamedClass(
     "BertTokenizer", "WordPiece", _BERT_DEFAULTS, _bert, _CLS_SEP, "{0} $A {1} $B:1 {1}:1"
+)
+DISTILBERT = dataclasses.replace(
+    BERT, name="DistilBertTokenizer", defaults={**BERT_CONTROLS, **_WORDPIECE_DEFAULTS}
+)
+MPNET = NamedClass("MPNetTokenizer", "WordPiece", _MPNET_DEFAULTS, _bert, _CLS_SEP)
+DEBERTA = NamedClass(
+    "DebertaV2Tokenizer", "Unigram", _DEBERTA_DEFAULTS, _deberta, _CLS_SEP, BERT.pair
 )
 
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from roberta_jax.storage import Path, write_json, write_whole
-from roberta_jax.text.tokenizers.framing import Framing
+from roberta_jax.text.tokenizers.framing import ROLES, Framing
 from roberta_jax.text.tokenizers.pipelines import (
     BERT,
     GENERIC_CLASS,
@@ -20,7 +20,8 @@ from roberta_jax.text.tokenizers.pipelines import (
 
 TOKENIZER_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
 BPE_FILES, WORDPIECE_FILE = ("vocab.json", "merges.txt"), "vocab.txt"
-SAVED_FILES = (SETTINGS_FILE, *BPE_FILES, WORDPIECE_FILE, TOKENIZER_FILE)
+SPECIAL_TOKENS_FILE = "special_tokens_map.json"
+SAVED_FILES = (SETTINGS_FILE, SPECIAL_TOKENS_FILE, *BPE_FILES, WORDPIECE_FILE, TOKENIZER_FILE)
 
 
 def write_files(folder: Path, definition: Definition, framing: Framing, settings: Settings) -> None:
@@ -30,6 +31,8 @@ def write_files(folder: Path, definition: Definition, framing: Framing, settings
     added = added_by_id(definition)
     of_class = {"tokenizer_class": named.name if named else GENERIC_CLASS, **options}
     write_json(folder / SETTINGS_FILE, {**of_class, **settings, "added_tokens_decoder": added})
+    # Transformers no longer needs this one, but fastembed does.
+    write_json(folder / SPECIAL_TOKENS_FILE, {role: settings[role] for role in ROLES})
     merges = [" ".join(pair) for pair in vocabulary.merges]
     # The slow classes of Transformers 4 read only these.
     if named is ROBERTA:

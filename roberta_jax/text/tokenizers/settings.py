@@ -11,31 +11,42 @@ from roberta_jax.text.tokenizers.framing import ROLES
 from roberta_jax.text.tokenizers.pipelines import (
     BERT,
     CAMEMBERT,
+    DEBERTA,
+    DISTILBERT,
     GENERIC_CLASS,
+    MPNET,
     ROBERTA,
     XLM_ROBERTA,
     Definition,
     Settings,
     added_by_id,
 )
-from roberta_jax.text.tokenizers.saving import SETTINGS_FILE
+from roberta_jax.text.tokenizers.saving import SETTINGS_FILE, SPECIAL_TOKENS_FILE
 
 logger = logging.getLogger(__name__)
 
 MODEL_CONFIG_FILE = "config.json"
-SPECIAL_TOKENS_FILE, ADDED_TOKENS_FILE = "special_tokens_map.json", "added_tokens.json"
+ADDED_TOKENS_FILE = "added_tokens.json"
 # The two names of the list of a user's own special tokens.
 EXTRA, ADDITIONAL = "extra_special_tokens", "additional_special_tokens"
 # Own special tokens that have a name, such as `image_token`.
 NAMED_EXTRA = "model_specific_special_tokens"
 
-NAMED_CLASSES = {named.name: named for named in (ROBERTA, XLM_ROBERTA, CAMEMBERT, BERT)}
+NAMED_CLASSES = {
+    **{x.name: x for x in (ROBERTA, XLM_ROBERTA, CAMEMBERT, BERT, DISTILBERT, MPNET, DEBERTA)},
+    # Only Transformers 4 has this class, and there it is BERT's.
+    "ElectraTokenizer": BERT,
+}
 _GENERIC_NAMES = ("PreTrainedTokenizer", "TokenizersBackend")
 _BY_MODEL_TYPE = {
     **dict.fromkeys(("roberta", "bart", "longformer"), ROBERTA.name),
     "xlm-roberta": XLM_ROBERTA.name,
     "camembert": CAMEMBERT.name,
-    **dict.fromkeys(("bert", "distilbert", "electra"), BERT.name),
+    **dict.fromkeys(("bert", "electra"), BERT.name),
+    # Transformers 5 adds segment ids, which this model ignores and which version 4's refuses.
+    "distilbert": DISTILBERT.name,
+    "mpnet": MPNET.name,
+    "deberta-v2": DEBERTA.name,
 }
 _ALWAYS_GENERIC = ("modernbert", "xlm-roberta-xl")
 
@@ -53,8 +64,8 @@ _WITHOUT_EFFECT = """
     do_basic_tokenize errors from_slow full_tokenizer_file is_local keep_accents legacy
     local_files_only max_len max_length merges_file model_max_length name_or_path never_split
     pad_to_multiple_of pad_token_type_id padding_side processor_class sp_model_kwargs
-    special_tokens_map_file stride tokenizer_file trim_offsets truncation_strategy unk_id use_fast
-    verbose vocab_file
+    special_tokens_map_file stride tokenizer_file trim_offsets truncation_strategy use_fast
+    verbose vocab_file vocab_type
 """
 
 

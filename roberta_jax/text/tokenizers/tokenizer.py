@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
-from tokenizers import AddedToken, decoders, models
+from tokenizers import AddedToken, decoders, models, pre_tokenizers
 
 from roberta_jax.errors import InputError
 from roberta_jax.storage import Path
@@ -213,13 +213,19 @@ class Tokenizer:
             return self, {}
         return Tokenizer.like(self, backend), pieces_of
 
+    @property
+    def spaces_every_word(self) -> bool:
+        """Whether a word by itself is spelled as it is after a space."""
+        splitter = self._backend.pre_tokenizer
+        return not isinstance(splitter, pre_tokenizers.ByteLevel) or splitter.add_prefix_space
+
     def with_leading_space(self) -> "Tokenizer":
         """Byte-level BPE that spells a text's first word as it does the others, and whose offsets
         in Transformers leave the spaces out. Other kinds do both already."""
-        definition = self._definition()
-        splitter, processor = definition["pre_tokenizer"] or {}, definition["post_processor"]
-        if splitter.get("type") != "ByteLevel" or splitter["add_prefix_space"]:
+        if self.spaces_every_word:
             return self
+        definition = self._definition()
+        splitter, processor = definition["pre_tokenizer"], definition["post_processor"]
         spaced = {"add_prefix_space": True, "trim_offsets": True}
         if processor["type"] == "RobertaProcessing":
             processor = processor | spaced
