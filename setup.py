@@ -54,7 +54,15 @@ setup(
         "tpu": ["jax[tpu]"],
         "translate": ["torch>=2.13", "transformers>=5"],
         # What only `make slow` compares with, or takes data from.
-        "slow": ["accelerate", "datasets", "pandas", "polars", "sentence-transformers", "seqeval"],
+        "slow": [
+            "accelerate",
+            "datasets",
+            "pandas",
+            "polars",
+            "pytrec-eval-terrier",
+            "sentence-transformers",
+            "seqeval",
+        ],
         "acceptance": ["ipykernel", "nbclient"],
         "dev": [
             "import-linter",

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ def splits_in(folder: PathLike) -> list[str]:
 
 def read_corpus(source: Any, named: Sequence[str], encoding: str) -> list[Text]:
     """Of a BEIR folder, or of anything that `read_texts` takes."""
-    is_folder = isinstance(source, PathLike) and is_beir(source)
+    is_folder = isinstance(source, str | os.PathLike) and is_beir(source)
     source = _file(source, "corpus.jsonl") if is_folder else source
     return read_texts(source, DOCUMENTS, named, encoding)
 

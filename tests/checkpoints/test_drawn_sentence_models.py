@@ -6,8 +6,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
 
 import roberta_jax
 from roberta_jax import InputError
@@ -23,7 +21,8 @@ PROMPTS = {"query": "The sailor asks: ", "document": "A Notebook: ", "other": "t
 
 def seeds(quick, count):
     return [
-        pytest.param(x, marks=[] if x < quick else pytest.mark.acceptance) for x in range(count)
+        pytest.param(x, marks=pytest.mark.slow if x < quick else pytest.mark.acceptance)
+        for x in range(count)
     ]
 
 
@@ -41,6 +40,9 @@ def draw_prompts(rng):
 
 
 def draw_embedder(rng, start):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
     encoder = modules.Transformer(
         start,
         max_seq_length=rng.choice([24, 64]),
@@ -67,6 +69,8 @@ def draw_embedder(rng, start):
 
 
 def their_numbers(folder):
+    from sentence_transformers import SentenceTransformer
+
     model = SentenceTransformer(str(folder), device="cpu")
     plain, query = model.encode([QUERY, *TEXTS]), model.encode_query([QUERY])
     documents = model.encode_document(TEXTS)
@@ -108,6 +112,8 @@ def test_vectors_and_similarities(seed, family_tokenizers, tmp_path):
 
 def draw_reranker(rng, start, folder):
     """As the newest version saves one, or with the activation where older ones have it."""
+    from sentence_transformers import CrossEncoder
+
     activation, version = rng.choice(ACTIVATIONS), rng.choice(["new", "new", 4, 3, "none"])
     if version == "new":
         options = {"max_length": rng.choice([None, 30]), **draw_prompts(rng)}
@@ -125,6 +131,8 @@ def draw_reranker(rng, start, folder):
 
 
 def their_scores(folder):
+    from sentence_transformers import CrossEncoder
+
     return CrossEncoder(str(folder), device="cpu").predict([(QUERY, text) for text in TEXTS])
 
 

@@ -28,7 +28,9 @@ def test_packed_texts_get_pytorchs_hidden_states(torch_folders, family):
     parity.check_hidden_states(torch_folders[family], support.mixed_scripts(30))
 
 
-@pytest.mark.parametrize("family", ["ModernBert", pytest.param("DebertaV2", marks=pytest.mark.acceptance)])
+@pytest.mark.parametrize(
+    "family", ["ModernBert", pytest.param("DebertaV2", marks=pytest.mark.acceptance)]
+)
 def test_a_long_row_gets_pytorchs_hidden_states(torch_folders, family):
     text = " ".join(support.stories(25).split())
     assert len(roberta_jax.load(torch_folders[family]).tokenize(text)) > attention.LONG_ROW

@@ -45,3 +45,30 @@ def with_pooling_files(source, folder, modules=("Normalize",), **files):
     for name, content in contents.items():
         (folder / name).write_text(json.dumps(content))
     return folder
+
+
+def write_beir(folder, splits=("train", "test")):
+    """A query names a person and a thing. Documents about both are relevant, in two grades."""
+    rng, cases = random.Random(0), [(x, y) for x in support.WHO for y in support.WHAT[:3]]
+    (folder / "qrels").mkdir(parents=True)
+    queries = [
+        {"_id": f"q{at}", "text": f"Which {y} has the {x}?"} for at, (x, y) in enumerate(cases)
+    ]
+    documents = [
+        {
+            "_id": f"d{at}-{grade}",
+            "title": y,
+            "text": f"The {x} {did} it {rng.choice(support.WHEN)}.",
+        }
+        for at, (x, y) in enumerate(cases)
+        for grade, did in enumerate(support.DID[:5])
+    ]
+    support.write_json_lines(folder / "queries.jsonl", queries)
+    support.write_json_lines(folder / "corpus.jsonl", documents)
+    for number, split in enumerate(splits):
+        own = range(number, len(cases), len(splits))
+        lines = [f"q{at}\td{at}-{grade}\t{grade}\n" for at in own for grade in range(3)]
+        (folder / "qrels" / f"{split}.tsv").write_text(
+            "query-id\tcorpus-id\tscore\n" + "".join(lines)
+        )
+    return folder

@@ -29,9 +29,11 @@ class Wanted(NamedTuple):
 class Corpus:
     def __init__(self, texts: Sequence[str], known: Sequence[Pair]) -> None:
         """`known` are all the pairs that belong together, in either order."""
-        distinct = {same_text(text): text for text in reversed(texts)}
-        self.texts = [*reversed(distinct.values())]
-        self._places = {text: at for at, text in enumerate(reversed(distinct))}
+        distinct: dict[str, str] = {}
+        for text in texts:
+            distinct.setdefault(same_text(text), text)
+        self.texts = [*distinct.values()]
+        self._places = {text: at for at, text in enumerate(distinct)}
         self._partners = collections.defaultdict[str, set[str]](set)
         for first, second in (map(same_text, pair.texts[:2]) for pair in known):
             self._partners[first].add(second)
