@@ -1,5 +1,6 @@
 """How well a search finds the documents that were judged relevant."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -84,8 +85,10 @@ def _collection(
         return read_collection(str(source), split, reader.corpus_columns, encoding)
     if split:
         raise InputError(f"--split needs a data set with splits, and {source} has none.")
-    show(reading := read(reader, source, "dev", encoding))
     documents = [] if corpus is None else read_corpus(corpus, reader.corpus_columns, encoding)
+    if documents:  # A column of numbers is then no cause for doubt: it may hold their ids.
+        reader = dataclasses.replace(reader, layout=reader.layout or "pairs")
+    show(reading := read(reader, source, "dev", encoding))
     return as_collection(reading.examples, documents)
 
 

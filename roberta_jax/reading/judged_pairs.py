@@ -1,5 +1,6 @@
 """Pairs and a corpus, as queries with judgements."""
 
+import re
 from collections.abc import Sequence
 
 from roberta_jax.errors import InputError
@@ -11,6 +12,8 @@ from roberta_jax.reading.texts import Text, by_id
 from roberta_jax.text.class_names import same_text
 from roberta_jax.text.readers.records import Row
 
+_ID = re.compile(r"[!-~]+")
+
 
 def as_collection(pairs: Sequence[Pair], corpus: Sequence[Text]) -> Collection:
     """A pair names its document by its id or by its text. A text that the corpus lacks joins it."""
@@ -18,6 +21,12 @@ def as_collection(pairs: Sequence[Pair], corpus: Sequence[Text]) -> Collection:
     documents = by_id(corpus) if has_ids else {str(at): x for at, x in enumerate(corpus)}
     are_ids = has_ids and mostly(pair.texts[1].strip() in documents for pair in pairs)
     ids = {same_text(x): own for own, text in documents.items() for x in (text.body, text.text)}
+    unknown = [x for x in pairs if same_text(x.texts[1]) not in ids and _ID.fullmatch(x.texts[1])]
+    if corpus and not are_ids and 2 * len(unknown) > len(pairs):
+        raise InputError(
+            f"{unknown[0].where}: {unknown[0].texts[1]!r:.60} is neither the id nor the text of a "
+            "document in --corpus, and so it is for most of these pairs."
+        )
     # Copies of a relevant text would otherwise take its places in a ranking, and count as wrong.
     copies = [] if are_ids else [x for x, y in documents.items() if ids[same_text(y.text)] != x]
     remarks = [
