@@ -177,7 +177,10 @@ def write_huggingface(model: StoredModel, head: Head, folder: Path) -> None:
     if not head.has_weights:
         tensors = _as_bare_model(tensors, architecture)
     write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
-    own_length = (reranking or head).default_settings.get("data.max_length")
+    # `CrossEncoder` cuts texts at the tokenizer's length, also for a model that it has not saved.
+    is_foreign_scorer = model.can_rerank and not (model.config or reranking)
+    reading = model.reranking if is_foreign_scorer else reranking or head
+    own_length = reading.default_settings.get("data.max_length")
     tokenizer.save(folder, own_length or model.trained_length or architecture.stated_length)
     write_json(folder / CONFIG_FILE, config)
 

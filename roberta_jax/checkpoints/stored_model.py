@@ -115,9 +115,8 @@ class StoredModel:
         if isinstance(self.head, Reranking):
             return self.head
         if not (self.can_rerank and isinstance(self.head, Regression)):
-            has = f"a {self.head.kind} head" if self.head else "no head"
             raise InputError(
-                f"{self.name} has {has}, and a reranker gives one number for a pair of texts. "
+                f"{self.name} is no reranker: a reranker gives one number for a pair of texts. "
                 "Train one with `finetune --config rerank`."
             )
         return dataclasses.replace(self.read_reranking(), value_range=self.head.value_range)

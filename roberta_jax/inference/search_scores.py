@@ -15,13 +15,15 @@ from roberta_jax.outputs import refuse_existing
 from roberta_jax.reading.beir import Collection, is_beir, read_collection, read_corpus, splits_in
 from roberta_jax.reading.judged_pairs import as_collection
 from roberta_jax.reading.layouts import counted_remarks
-from roberta_jax.reading.pairs import Pair, Pairs
+from roberta_jax.reading.pairs import Pair, Pairs, graded
 from roberta_jax.reading.summary import show
 from roberta_jax.runs.examples import read
+from roberta_jax.runs.overrides import refuse_keys
 from roberta_jax.runs.shared_rows import warn_of_seen
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.scoring import unseen
 from roberta_jax.tasks.search.nearest import Hit
+from roberta_jax.tasks.search.pair_task import PairTask
 from roberta_jax.tasks.search.scores import DEPTH, NDCG, mean_gain, mean_scores, query_scores
 from roberta_jax.text.readers.records import Row
 from roberta_jax.text.readers.tables import Source
@@ -29,6 +31,7 @@ from roberta_jax.text.writers.tables import check_sheet_name
 
 logger = logging.getLogger(__name__)
 
+_KEYS_OF_PAIRS = (*(f"data.{key}" for key in Pairs.keys), "data.min_score")
 # For each query, its documents' ids with their scores. Those past the reranked ones have none.
 Rankings = list[list[tuple[str, float | None]]]
 
@@ -74,13 +77,13 @@ def score_search(
 def _collection(
     searcher: Searcher, source: Source, corpus: Any, split: str | None, encoding: str
 ) -> Collection:
-    reader = searcher.predictors[0].task.reader
-    assert isinstance(reader, Pairs)
+    task, settings = searcher.predictors[0].task, searcher.predictors[0].settings
+    assert isinstance(task, PairTask) and isinstance(reader := task.reader, Pairs)
     if is_beir(source):
         if corpus is not None:
             raise InputError(f"{source} has a corpus of its own, so leave --corpus out.")
         split = split or ("dev" if "dev" in splits_in(str(source)) else "test")
-        split = split.replace("validation", "dev")
+        refuse_keys(filter(settings.is_set, _KEYS_OF_PAIRS), "a BEIR folder")
         logger.info(f"Scoring the split {split}.")
         return read_collection(str(source), split, reader.corpus_columns, encoding)
     if split:
@@ -89,7 +92,7 @@ def _collection(
     if documents:  # A column of numbers is then no cause for doubt: it may hold their ids.
         reader = dataclasses.replace(reader, layout=reader.layout or "pairs")
     show(reading := read(reader, source, "dev", encoding))
-    return as_collection(reading.examples, documents)
+    return as_collection(graded(reading.examples, task.min_score), documents)
 
 
 def _rankings(searcher: Searcher, collection: Collection) -> list[Rankings]:

@@ -40,7 +40,10 @@ class Searcher:
     ) -> Self:
         """The `overrides` are for `model`, except that both run on the same devices."""
         refuse_keys({"data.prompt"} & {*overrides}, "a search, which uses each side's own prompt")
-        first = _overridden(predictor_for(model, task, None).ranking(), overrides)
+        opened = predictor_for(model, task, None)
+        if task is not None and opened.settings.task not in ("embed", "rerank"):
+            raise InputError("A search is for `embed` and `rerank`. Leave --task out.")
+        first = _overridden(opened.ranking(), overrides)
         if candidates is not None and not (rerank or first.model.can_rerank):
             raise InputError("--candidates is the number of texts that --rerank is given.")
         if candidates is not None and candidates < 1:

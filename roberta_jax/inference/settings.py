@@ -23,13 +23,13 @@ RUNTIME_KEYS = (
 )
 _TRAINING_ONLY = (
     *("data.weights", "data.mix_power", "data.masking", "data.class_weights", "data.dev_share"),
-    *("data.allow_dev_copies", "data.temperature", "data.min_score", "data.keep_classes"),
+    *("data.allow_dev_copies", "data.temperature", "data.keep_classes"),
     *("data.mined_negatives", "data.miner"),
 )
 # Those that say how labels are read, or how a text is masked for a score.
 SCORING_KEYS = (
     *("data.label_column", "data.label_columns", "data.label_joiner", "data.skip_blanks"),
-    *("data.tag_names", "data.layout", "data.offsets", "data.unread_columns"),
+    *("data.tag_names", "data.layout", "data.offsets", "data.unread_columns", "data.min_score"),
     *("data.mask_rate", "data.scoring_mask_rate", "data.whole_word", "data.format"),
     *("data.documents", "data.join_lines", "data.skip_damaged"),
 )

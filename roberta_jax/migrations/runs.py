@@ -41,12 +41,17 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         split = {} if stored["sources"]["dev"] else {"split_seed": identity["seed"]}
         identity = identity | split | {"dev_length": identity["data.max_length"]}
     config = with_later_keys(stored["config"])
-    if (head := stored["head"]).get("prompts"):  # Both texts of a pair got the default one.
-        prompt = dict(head["prompts"]).get(head["prompt_name"], "")
-        config |= dict.fromkeys(("data.query_prompt", "data.document_prompt"), prompt)
     if config.get(_COOLDOWN) == 1:  # One update of it, whose rate is still the peak.
         config[_COOLDOWN] = 0.0
-    return stored | {"config": config, "identity": identity}
+    return stored | {"config": config, "identity": identity, "head": _as_trained(stored["head"])}
+
+
+def _as_trained(head: dict[str, Any]) -> dict[str, Any]:
+    """Both texts of a pair got the default prompt, whatever others the model had."""
+    if not (prompts := dict(head.get("prompts", ()))):
+        return head
+    sides = dict.fromkeys(("query", "document"), prompts.get(head["prompt_name"], ""))
+    return head | {"prompts": [*map(list, (prompts | sides).items())]}
 
 
 def with_later_keys(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,10 +11,13 @@ from roberta_jax.reading.layouts import Remark
 from roberta_jax.reading.texts import DOCUMENTS, QUERIES, Text, by_id, read_texts
 from roberta_jax.storage import Path, PathLike, as_path
 from roberta_jax.text.readers.columns import Columns
+from roberta_jax.text.readers.given_tables import DEV_SPLITS
 from roberta_jax.text.readers.tables import read_table
 
 _QUERY, _DOCUMENT, _GRADE = "query-id", "corpus-id", "score"
-_COLUMNS = Columns.of([(_QUERY, "query_id"), (_DOCUMENT, "corpus_id"), (_GRADE, "relevance")])
+_COLUMNS = Columns.of(
+    [(_QUERY, "query_id"), (_DOCUMENT, "corpus_id"), (_GRADE, "relevance")], key=""
+)
 
 
 class Judgement(NamedTuple):
@@ -50,9 +53,12 @@ def is_beir(source: Any) -> bool:
     return folder.is_dir() and any((folder / x).exists() for x in ("qrels", "corpus.jsonl"))
 
 
-def splits_in(folder: PathLike) -> list[str]:
+def splits_in(folder: PathLike) -> dict[str, Path]:
+    """The dev split may be called `validation`."""
     qrels = as_path(folder) / "qrels"
-    return sorted(x.stem for x in qrels.iterdir() if x.suffix == ".tsv") if qrels.is_dir() else []
+    files = {x.stem: x for x in qrels.iterdir() if x.suffix == ".tsv"} if qrels.is_dir() else {}
+    dev = files.get("dev") or files.get("validation")
+    return dict.fromkeys(DEV_SPLITS, dev) | files if dev else files
 
 
 def read_corpus(source: Any, named: Sequence[str], encoding: str) -> list[Text]:
@@ -66,9 +72,9 @@ def read_collection(
     folder: PathLike, split: str, corpus_columns: Sequence[str], encoding: str
 ) -> Collection:
     if split not in (splits := splits_in(folder)):
-        others = f", only {', '.join(splits)}" if splits else ""
+        others = f", only {', '.join(sorted({x.name for x in splits.values()}))}" if splits else ""
         raise InputError(f"{folder} has no qrels/{split}.tsv{others}.")
-    judgements = _judgements(_file(folder, f"qrels/{split}.tsv"), encoding)
+    judgements = _judgements(splits[split], encoding)
     queries = by_id(read_texts(_file(folder, "queries.jsonl"), QUERIES, (), encoding))
     documents = by_id(read_corpus(folder, corpus_columns, encoding))
     remarks = [
@@ -76,6 +82,9 @@ def read_collection(
         *_lacking("document", [(x.document, x.where) for x in judgements], documents),
     ]
     usable = [x for x in judgements if x.query in queries and queries[x.query].text]
+    answered = {x.query for x in usable if x.grade > 0}
+    places = {x.query: x.where for x in usable if x.query not in answered}
+    remarks += [Remark("judged queries without a relevant document", x) for x in places.values()]
     return Collection(documents, queries, usable, remarks)
 
 

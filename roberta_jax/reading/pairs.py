@@ -67,6 +67,18 @@ class Pair:
     prompt: str | None = None
 
 
+def graded(pairs: Sequence[Pair], min_score: float | None) -> Sequence[Pair]:
+    """For ranking: a score that is too low to match becomes 0."""
+    if min_score is None or pairs[0].score is None:
+        return pairs
+    if all((pair.score or 0) < min_score for pair in pairs):
+        raise InputError(
+            f"{pairs[0].where}: no pair to be scored reaches data.min_score={min_score:g}. Give "
+            "that key a value on this file's scale."
+        )
+    return [x if (x.score or 0) >= min_score else dataclasses.replace(x, score=0.0) for x in pairs]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Judged(DataFile):
     """A BEIR folder's relevant documents, each in a row with its query."""
@@ -77,15 +89,12 @@ class _Judged(DataFile):
 def _open_beir(folder: str, split: str, corpus_columns: Sequence[str], encoding: str) -> _Judged:
     found = read_collection(folder, split, corpus_columns, encoding)
     remarks = [remark._replace(skips=True) for remark in found.remarks]
-    rows, answered = [], set()
+    rows = []
     for query, document, grade, where in found.judgements:
         if found.has_text(document) and grade > 0:
             # In a list, no text can be taken for the spelling of one.
             texts = [found.queries[query].text], [found.documents[document].text]
             rows.append(Row((ID_COLUMN, _FIRST, _SECOND), (query, *texts), where=where))
-            answered.add(query)
-    places = {x.query: x.where for x in reversed(found.judgements) if x.query not in answered}
-    remarks += [Remark("queries without a relevant text", x, skips=True) for x in places.values()]
     return dataclasses.replace(_Judged.of(f"{folder} ({split})", rows), remarks=remarks)
 
 

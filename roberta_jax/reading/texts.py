@@ -21,7 +21,7 @@ class Text(NamedTuple):
     text: str  # Empty if the row has none.
     id: Any  # None if the table has no ids.
     row: Row
-    body: str = ""  # Without its title.
+    cells: tuple[str, ...] = ()  # Those that its text joins, but for a title.
 
 
 class Kind(NamedTuple):
@@ -49,7 +49,7 @@ DOCUMENTS = Kind(
 
 def read_texts(source: Any, kind: Kind, named: Sequence[str], encoding: str) -> list[Text]:
     """`source` is a path, a data frame, texts or dictionaries. The `named` columns are joined."""
-    wanted = Columns(named) if named else Columns.of([kind.text_names])
+    wanted = Columns.of([[x] for x in named] or [kind.text_names], key=f"data.{kind.key}")
     is_file = isinstance(source, str | os.PathLike)
     name = shown_name(source) if is_file else f"<{kind.name}>"
     rows = [*(input_rows(source, wanted, encoding) if is_file else given_rows(source, wanted))]
@@ -65,7 +65,12 @@ def read_texts(source: Any, kind: Kind, named: Sequence[str], encoding: str) -> 
         f"{', '.join(map(repr, (*ids, *columns)))}. Not read: {unread}."
     )
     texts = [
-        Text(_joined(record, columns), _id(record, ids), record.row, _joined(record, bodies))
+        Text(
+            " ".join(_cells(record, columns)),
+            _id(record, ids),
+            record.row,
+            tuple(_cells(record, bodies)),
+        )
         for record in data.records
     ]
     if not (empty := [x.row.where for x in texts if not x.text]):
@@ -76,8 +81,8 @@ def read_texts(source: Any, kind: Kind, named: Sequence[str], encoding: str) -> 
     return texts
 
 
-def _joined(record: Record, columns: Sequence[str]) -> str:
-    return " ".join(record.text(column) for column in columns if not record.is_empty(column))
+def _cells(record: Record, columns: Sequence[str]) -> list[str]:
+    return [record.text(column) for column in columns if not record.is_empty(column)]
 
 
 def _id(record: Record, columns: Sequence[str]) -> Any:

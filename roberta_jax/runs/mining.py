@@ -53,6 +53,8 @@ def mined_negatives(
     """None if the run needs none."""
     if not isinstance(task := task_for(given), PairTask):
         return None
+    if not is_beir(data):
+        refuse_keys(filter(given.is_set, ["data.corpus_columns"]), "pairs without a corpus")
     wanted = {
         "train": task.wanted_negatives(examples.train),
         "dev": task.wanted_rivals(examples.train, examples.dev),
@@ -66,8 +68,7 @@ def mined_negatives(
         identity = examples.identity | keys
         on_leader("opening the workdir", lambda: run.check_identity(identity, given.defaults))
         return on_leader("reading the run's negatives", run.read_negatives)
-    is_collection = is_beir(data)
-    documents = read_corpus(data, task.corpus_columns, encoding) if is_collection else []
+    documents = read_corpus(data, task.corpus_columns, encoding) if is_beir(data) else []
     known = [*filter(task.belong_together, (*examples.train, *examples.dev))]
     miner = _Miner(_model(task, start) if any(x.hard for x in wanted.values()) else None, given)
     numbers: dict[str, int] = {}

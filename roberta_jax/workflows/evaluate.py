@@ -76,7 +76,9 @@ def evaluate(
         if predictions:
             raise InputError("--predictions is for fine-tuning tasks; `predict` fills masks.")
         return score_text(predictor, as_entries(given), split, encoding) | remarks
-    refuse_keys({"data.corpus_columns"} & {*(overrides or ())}, "a score without --corpus")
+    embeds = predictor.task.head.text_vectors is not None
+    for_search = ["data.corpus_columns", *(["data.min_score"] if embeds else [])]
+    refuse_keys([key for key in for_search if key in (overrides or ())], "a score without --corpus")
     source = _one_source(given)
     return score_data_set(predictor, source, split, predictions, precision, encoding) | remarks
 

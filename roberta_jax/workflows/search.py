@@ -106,6 +106,8 @@ def _sheet(
         if not hits:
             yield query.row, Answer({})
         for rank, (at, score) in enumerate(hits, 1):
-            cells = input_cells(documents[at].row).items()
-            own = {f"document{'' if name[:1] == '_' else '_'}{name}": x for name, x in cells}
+            cells = input_cells(documents[at].row)
+            if "id" not in cells:  # As BEIR spells it, the column would be `document__id`.
+                cells = {"id" if name == "_id" else name: cell for name, cell in cells.items()}
+            own = {f"document_{name}": cell for name, cell in cells.items()}
             yield query.row, Answer({"rank": rank, "score": score, **own})

@@ -89,3 +89,14 @@ def test_a_published_tagger_gives_pytorchs_tag_for_every_word(data):
     pipeline = transformers.pipeline("token-classification", name, aggregation_strategy="first")
     texts = ["Wolfgang Schäuble met O'Brien in Paris.", *(x.text for x in examples[:50])]
     assert [*map(spans, model.predict(texts))] == [theirs(pipeline, text)[0] for text in texts]
+
+
+def test_given_words_get_no_space_that_someone_elses_tokenizer_would_not_add(tokenizer, tmp_path):
+    names, kind = dict(enumerate(["O", "B-WHO", "B-WHAT"])), "ForTokenClassification"
+    support.save_torch_model(tmp_path, tokenizer, kind, id2label=names, initializer_range=0.5)
+    model, theirs = support.load_torch(tmp_path, kind)
+    words = support.stories(1).split()[:40]
+    inputs = theirs(words, is_split_into_words=True, return_tensors="pt")
+    best = model(**inputs).logits[0].argmax(-1).tolist()
+    (found,) = roberta_jax.predict(tmp_path, [{"tokens": words}])
+    assert found["tags"] == [names[best[inputs.word_ids().index(at)]] for at in range(len(words))]

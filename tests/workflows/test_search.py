@@ -92,6 +92,7 @@ def test_a_sheet_has_both_files_columns_and_keeps_a_query_without_text(embedder,
 def test_what_a_search_cannot_use_is_refused(embedder, reranker, torch_folder):
     for options, named in (
         ({"corpus": [{"text": "a", "body": "b"}]}, "data.corpus_columns"),
+        ({"corpus": [{"sku": "a", "description": "b"}]}, "data.corpus_columns"),
         ({"corpus": ["", " "]}, "no row has a text"),
         ({"candidates": 20}, "--rerank"),
         ({"rerank": reranker, "candidates": 3}, "too few"),
@@ -105,6 +106,12 @@ def test_what_a_search_cannot_use_is_refused(embedder, reranker, torch_folder):
         model.embed(TEXTS, prompt="querry")
     with pytest.raises(InputError, match="input 2"):
         model.embed(["A text.", None])
+
+
+def test_a_folders_dev_split_may_be_called_validation(embedder, tmp_path):
+    folder = pairs.write_beir(tmp_path, ("validation", "test", "train", "other", "more"))
+    (folder / "qrels" / "test.tsv").write_text("Never read.")
+    assert roberta_jax.evaluate(embedder, folder)["queries"] == 5
 
 
 def test_a_tuple_is_a_pair(reranker):
@@ -151,6 +158,27 @@ def test_pairs_name_their_documents_by_text_or_by_id(embedder):
         rows = [{"query": x, "positive": y} for x, y in zip(QUERIES, positives, strict=False)]
         found = roberta_jax.evaluate(embedder, rows, corpus=documents)
         assert found["mrr"] == pytest.approx(np.mean(1 / np.array(ranks)))
+    with pytest.raises(InputError, match="neither the id nor the text"):
+        roberta_jax.evaluate(embedder, rows, corpus=corpus[2:])
+    joined = {"data.corpus_columns": "id,text"}
+    assert roberta_jax.evaluate(embedder, rows, corpus=corpus, overrides=joined)["documents"] == 4
+
+
+def test_a_low_score_is_no_match_and_a_query_without_one_is_left_out(embedder, reranker):
+    both = [(query, text) for query in QUERIES for text in TEXTS]
+    rows = [{"query": x, "passage": y, "score": 1} for x, y in both]
+    rows[2]["score"], options = 5, {"overrides": {"data.min_score": 4}}
+    for found, scores in (
+        (
+            roberta_jax.evaluate(embedder, rows, corpus=TEXTS, **options),
+            cosines(embedder, QUERIES, TEXTS)[0],
+        ),
+        (
+            roberta_jax.evaluate(reranker, rows, task="rerank", **options),
+            logits(reranker, both[:4]).numpy(),
+        ),
+    ):
+        assert (found["queries"], found["mrr"]) == (1, 1 / sum(scores >= scores[2]))
 
 
 @pytest.mark.parametrize(
@@ -228,5 +256,5 @@ def test_an_earlier_run_goes_on_with_its_default_prompt_on_both_sides():
     head = {"kind": "embedding", "prompts": [["query", "Q: "], ["document", "D: "]]}
     for name, prompt in (("query", "Q: "), (None, "")):
         stored = {"format_version": 2, "config": {"task": "embed"}, "identity": {}}
-        config = upgraded(stored | {"head": head | {"prompt_name": name}})["config"]
-        assert config["data.query_prompt"] == config["data.document_prompt"] == prompt
+        found = upgraded(stored | {"head": head | {"prompt_name": name}})["head"]
+        assert found["prompts"] == [["query", prompt], ["document", prompt]]

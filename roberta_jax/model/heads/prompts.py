@@ -1,6 +1,7 @@
 """The texts that sentence-transformers' models put before their inputs."""
 
 import dataclasses
+import re
 
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads.head import Head
@@ -26,7 +27,9 @@ class Prompted(Head):
         """`asked` is a prompt's name or its text. A single word is taken for a name."""
         if asked is None:
             return self.prompt
+        if not isinstance(asked, str):
+            raise InputError(f"A prompt is a name or a text, not {asked!r:.40}.")
         named = {QUERY: "", DOCUMENT: ""} | dict(self.prompts)
-        if asked.isascii() and asked.isidentifier() and asked not in named:
+        if re.fullmatch(r"[\w-]+", asked, re.ASCII) and asked not in named:
             raise InputError(f"The model has no prompt {asked!r}. {choice_among(asked, named)}")
         return named.get(asked, asked)

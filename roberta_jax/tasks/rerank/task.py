@@ -18,7 +18,7 @@ from roberta_jax.model.dropout import DropoutKey
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.model.heads.reranking import Reranking
 from roberta_jax.reading.data_file import mostly
-from roberta_jax.reading.pairs import Pair, QueryPairs
+from roberta_jax.reading.pairs import Pair, QueryPairs, graded
 from roberta_jax.tasks.classify.intervals import number_intervals
 from roberta_jax.tasks.classify.text_task import check_holds_a_pair, shortened
 from roberta_jax.tasks.embed.scores import score_similarities
@@ -55,7 +55,7 @@ class Rerank(PairTask):
     # Training.
 
     def model_keys(self, start: StoredModel | None, architecture: Architecture) -> dict[str, Any]:
-        own = self.starting_from(start, 0).head.default_settings
+        own = start.reranking.default_settings if start and start.can_rerank else {}
         return super().model_keys(start, architecture) | dict(own)
 
     def starting_from(self, start: StoredModel | None, batch_size: int) -> Self:
@@ -106,7 +106,7 @@ class Rerank(PairTask):
             )
         # Soft targets are numbers to be met, which a weight would shift.
         balance = targets.count(0) / targets.count(1) if set(targets) == {0, 1} else 1
-        ranks = dev[0].score is None or _can_be_ranked(dev)
+        ranks = dev[0].score is None or _can_be_ranked(graded(dev, self.min_score))
         return dataclasses.replace(self, positive_weight=max(1.0, balance), ranks_dev=ranks)
 
     def _single_texts(self, pairs: Sequence[Pair]) -> list[Pair]:
@@ -165,7 +165,7 @@ class Rerank(PairTask):
 
     def check_scorable(self, examples: Sequence[Pair], tokenizer: Tokenizer) -> None:
         check_scores_differ(examples)
-        if examples[0].score is None and not _can_be_ranked(examples):
+        if not _can_be_ranked(graded(examples, self.min_score)) and examples[0].score is None:
             raise InputError(
                 f"{examples[0].where}: these pairs have no negatives or scores, so there is "
                 "nothing to rank. Give the texts to search with --corpus."
@@ -173,8 +173,8 @@ class Rerank(PairTask):
 
     def score(self, examples: Sequence[Pair], predictions: Sequence[Prediction]) -> dict[str, Any]:
         scores: dict[str, Any] = {}
-        if examples[0].score is None or _can_be_ranked(examples):
-            scores |= _ranking_scores(examples, predictions)
+        if _can_be_ranked(pairs := graded(examples, self.min_score)) or pairs[0].score is None:
+            scores |= _ranking_scores(pairs, predictions)
         if examples[0].score is not None:
             scores |= score_similarities(examples, [x["value"] for x in predictions])
         return scores

@@ -30,6 +30,7 @@ class Columns:
     # Whether a Parquet file's other columns may stay unread, which saves time.
     only_these: bool = False
     damaged: OnDamage = refuse
+    key: str = "data.text_columns"  # With which a user can name others, if there is one.
 
     @classmethod
     def of(cls, required: Iterable[Sequence[str]], **others: Any) -> Self:
@@ -69,7 +70,7 @@ class Columns:
         places = {column: self.place(column, row) for column in (*self.required, *self.optional)}
         for column in self.required:
             if places[column] is None:
-                raise no_column(row, [column], "data.text_columns")
+                raise no_column(row, [column], self.key)
         found = {column: at for column, at in places.items() if at is not None}
         if len(set(found.values())) < len(found):
             raise InputError(f"{row.where}: two of {', '.join(found)} are the same column.")

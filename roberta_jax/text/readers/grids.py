@@ -30,7 +30,7 @@ def grid_rows(
     form, blanks = form._replace(names=header, header_where=first_where), 0
     if header and not (columns.positions or columns.count_named(header)):
         wanted = columns.spellings(columns.required[0])
-        raise no_column(form, wanted, "data.text_columns")
+        raise no_column(form, wanted, columns.key)
     for where, cells in grid if header else itertools.chain([first], grid):
         # In one column, `""` is how an empty cell differs from a blank line.
         is_empty_cell = form.delimiter and cells == [""] and len(first_cells) == 1
