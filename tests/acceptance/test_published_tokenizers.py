@@ -21,6 +21,10 @@ NAMES = [
     "sentence-transformers/all-distilroberta-v1",
     "answerdotai/ModernBERT-base",
     "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/all-mpnet-base-v2",
+    "distilbert/distilbert-base-uncased",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "distilbert/distilbert-base-cased-distilled-squad",
 ]
 STEMS = [
     "cardio",
@@ -41,7 +45,7 @@ WORDS = [*map("".join, itertools.product(STEMS, ["lysin", "genase", "tropic", "p
 def test_ids_of_texts_and_pairs(name, tmp_path, caplog):
     ours, theirs = open_tokenizer(name), transformers.AutoTokenizer.from_pretrained(name)
     firsts, seconds = support.mixed_scripts(1000), texts(1000, seed=1)
-    assert_same_ids(ours, theirs, firsts, seconds)
+    assert_same_ids(ours, theirs, firsts, seconds, with_segments="distilbert" not in name)
     prompt = f"Paris is the {theirs.mask_token} of France."
     assert ours.frame(ours.encode_with_masks(prompt)) == theirs(prompt)["input_ids"]
     assert not set(ours.encode([" ".join(map(ours.tokens.__getitem__, ours.special_ids))])[0]) & {

@@ -92,7 +92,7 @@ def configure(**changes):
         (rename_a_tensor, "lacks the tensor roberta.encoder.layer.1.output.dense.bias"),
         (configure(vocab_size=300), "has embeddings for 300"),
         (configure(intermediate_size=32), "does not agree with config.json"),
-        (configure(model_type="mpnet"), "'mpnet' model"),
+        (configure(model_type="albert"), "'albert' model"),
         (configure(hidden_act="relu"), "hidden_act"),
         (lambda x: (x / "model.safetensors").rename(x / "pytorch_model.bin"), "Pickled"),
         (lambda x: (x / "model.safetensors").write_text("cut"), "damaged"),

@@ -20,6 +20,7 @@ from tests.reading.files import (
     saved,
     tagged,
 )
+from tests.tasks.pairs import write_beir
 
 TRIALS = 40
 JOINERS = (",", ", ", ";", "|", "#", "/", " ", " and ", "+", "\n", "_", " - ")
@@ -197,7 +198,18 @@ def written(rng, folder, rows):
 
 
 def test_every_layout_is_tried():
-    assert {x.name for kind in READERS.values() for x in kind.layouts} == LAYOUTS.keys()
+    assert {x.name for kind in READERS.values() for x in kind.layouts} == {*LAYOUTS, "beir"}
+
+
+def test_a_beir_folder_from_windows_and_in_another_order_gives_the_same_pairs(tmp_path):
+    folder = write_beir(tmp_path)
+    clean = reader("embed").read(str(folder), "train", "utf-8")
+    for name in ("corpus.jsonl", "queries.jsonl", "qrels/train.tsv"):
+        lines = (folder / name).read_text().splitlines()
+        lines = lines[::-1] if name.endswith(".jsonl") else [*lines, lines[-1]]
+        (folder / name).write_text("\n".join([*lines, "", ""]), "utf-8-sig", newline="\r\n")
+    assert (clean.reader.layout, len(clean.examples)) == ("beir", 24)
+    assert reader("embed").read(str(folder), "train", "utf-8").examples == clean.examples
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -164,7 +164,7 @@ def test_training_windows_hold_every_entity_and_cut_nothing(tokenizer, augmentin
 
 
 def test_every_given_word_has_its_leading_space_and_later_tokens_continue_it(tokenizer):
-    words = ["baker", "Qxz", ",", "sailor"]
+    words, tokenizer = ["baker", "Qxz", ",", "sailor"], make().tokenizer_from(tokenizer)
     example = dataclasses.replace(joined(words), entities=(Span(0, 9, "who"),))
     ids, tags = taught(make(), example, tokenizer)
     parts = tokenizer.encode([f" {word}" for word in words])
