@@ -61,7 +61,7 @@ def read_texts(source: Any, kind: Kind, named: Sequence[str], encoding: str) -> 
     ids = data.among(kind.id_names)[:1]
     unread = ", ".join(map(repr, data.others(*columns, *ids))) or "none"
     logger.info(
-        f"Read {kind.name} from {len(rows):,} rows of {name}. Columns: "
+        f"Read {kind.name} from {counted(len(rows), 'row')} of {name}. Columns: "
         f"{', '.join(map(repr, (*ids, *columns)))}. Not read: {unread}."
     )
     texts = [
