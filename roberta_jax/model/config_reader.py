@@ -16,7 +16,7 @@ _PASSED_OVER = frozenset(
     bos_token_id eos_token_id eos_token_ids sep_token_id cls_token_id pad_token_id
     tie_word_embeddings tie_encoder_decoder is_encoder_decoder cross_attention_hidden_size
     directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers
-    pooler_size_per_head pooler_type usual_text_characters
+    pooler_size_per_head pooler_type usual_text_characters spaces_given_words
     sentence_transformers sbert_ce_default_activation_function
     bad_words_ids begin_suppress_tokens decoder_start_token_id diversity_penalty do_sample
     early_stopping encoder_no_repeat_ngram_size exponential_decay_length_penalty

@@ -9,6 +9,7 @@ from roberta_jax.reading.tags.reader import TaggedTexts
 from roberta_jax.text.tokenizers.training import train_tokenizer
 from tests import support
 from tests.tasks.test_tag import sentences, spans, train
+from tests.text.drawn_tokenizers import change
 
 FAMILIES = ["Roberta", "Bert", "ModernBert"]
 UNSEEN = [["The", "gardeners", "(", "twice", ")", "repainted", "a", "lantern-basket", "."]]
@@ -66,6 +67,7 @@ def test_a_foreign_tagger_without_prefixes(family_tokenizers, tmp_path, family):
     support.save_torch_model(tmp_path, tokenizer, "ForTokenClassification", family, **names)
     if family == "ModernBert":  # Its class of tokenizer ignores the argument.
         tokenizer.with_leading_space().save(tmp_path)
+    change(tmp_path / "config.json", transformers_version="4.57.0")
     split = [row["tokens"] for row in sentences(20, seed=2)] + UNSEEN
     predictions = roberta_jax.load(tmp_path).predict([{"tokens": x} for x in split])
     assert [x["tags"] for x in predictions] == [*pytorch_tags(tmp_path, split)]
@@ -98,5 +100,7 @@ def test_given_words_get_no_space_that_someone_elses_tokenizer_would_not_add(tok
     words = support.stories(1).split()[:40]
     inputs = theirs(words, is_split_into_words=True, return_tensors="pt")
     best = model(**inputs).logits[0].argmax(-1).tolist()
-    (found,) = roberta_jax.predict(tmp_path, [{"tokens": words}])
-    assert found["tags"] == [names[best[inputs.word_ids().index(at)]] for at in range(len(words))]
+    expected = [names[best[inputs.word_ids().index(at)]] for at in range(len(words))]
+    roberta_jax.export(tmp_path, tmp_path / "export")
+    for folder in (tmp_path, tmp_path / "export"):
+        assert next(roberta_jax.predict(folder, [{"tokens": words}]))["tags"] == expected

@@ -18,6 +18,7 @@ from roberta_jax.model.layers import Dense
 from roberta_jax.text.class_names import are_same_classes, same_name
 
 _USUAL_LENGTH_KEY = "usual_text_characters"
+_SPACES_KEY = "spaces_given_words"
 
 
 class Tagger(nnx.Module):
@@ -42,6 +43,8 @@ class Tags(Head):
 
     # In characters, the length that nine in ten of its training texts stay within; 0 if unknown.
     usual_length: int = dataclasses.field(default=0, compare=False)
+    # Whether given words get a space before them even if its tokenizer would add none.
+    spaces_words: bool = dataclasses.field(default=False, compare=False)
 
     kind = "tags"
     transformers_class = "ForTokenClassification"
@@ -65,12 +68,20 @@ class Tags(Head):
 
     @classmethod
     def from_transformers(cls, config: TransformersConfig) -> Self | None:
-        labels = single_labels(config)
-        usual_length = config.get(_USUAL_LENGTH_KEY, 0)
-        return cls(labels=labels, usual_length=usual_length) if len(labels) > 1 else None
+        if len(labels := single_labels(config)) < 2:
+            return None
+        # Before version 5, RoBERTa's tokenizer took split words only when told to add the space.
+        is_older = str(config.get("transformers_version") or "4.").startswith(("2.", "3.", "4."))
+        needed_space = is_older and config.get("model_type") == "roberta"
+        return cls(
+            labels=labels,
+            usual_length=config.get(_USUAL_LENGTH_KEY, 0),
+            spaces_words=config.get(_SPACES_KEY, needed_space),
+        )
 
     def to_transformers(self, parameters: Parameters) -> tuple[Parameters, TransformersConfig]:
-        return parameters, {**label_config(self.labels), _USUAL_LENGTH_KEY: self.usual_length}
+        own = {_USUAL_LENGTH_KEY: self.usual_length, _SPACES_KEY: self.spaces_words}
+        return parameters, label_config(self.labels) | own
 
     def export_remark(self, evaluation: Mapping[str, Any]) -> str | None:
         return (

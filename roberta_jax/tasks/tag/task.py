@@ -165,7 +165,7 @@ class Tag(Supervised[Tagged]):
         ]
 
     def _tokenized(self, examples: Sequence[Tagged], tokenizer: Tokenizer) -> Iterator[Tokenized]:
-        return tokenized(examples, tokenizer, self.whole_words)
+        return tokenized(examples, tokenizer, self.whole_words, self.head.spaces_words)
 
     def _labelled(self, example: Tagged, text: Tokenized, tokenizer: Tokenizer) -> Encoded:
         """A word's later tokens learn to continue it, for those who read every token's tag."""

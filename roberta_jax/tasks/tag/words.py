@@ -26,11 +26,12 @@ class Tokenized:
 
 
 def tokenized(
-    examples: Sequence[Tagged], tokenizer: Tokenizer, whole_words: bool
+    examples: Sequence[Tagged], tokenizer: Tokenizer, whole_words: bool, spaces_words: bool = False
 ) -> Iterator[Tokenized]:
     for first in range(0, len(examples), CHUNK_EXAMPLES):
         chunk = examples[first : first + CHUNK_EXAMPLES]
-        for example, (ids, offsets) in zip(chunk, _encoded(chunk, tokenizer), strict=True):
+        encoded = _encoded(chunk, tokenizer, spaces_words or tokenizer.spaces_every_word)
+        for example, (ids, offsets) in zip(chunk, encoded, strict=True):
             positions = list(_next_filled(example.text, (start for start, _ in offsets)))
             ends = {
                 token: end
@@ -50,10 +51,10 @@ def tokenized(
 
 
 def _encoded(
-    examples: Sequence[Tagged], tokenizer: Tokenizer
+    examples: Sequence[Tagged], tokenizer: Tokenizer, spaces_words: bool
 ) -> Iterator[tuple[list[int], list[Range]]]:
     """Each one's ids and offsets. Given words are spelled as Transformers spells split words."""
-    parts = [_parts(example, tokenizer.spaces_every_word) for example in examples]
+    parts = [_parts(example, spaces_words) for example in examples]
     encodings = iter(tokenizer.encode_with_offsets([text for own in parts for text, _ in own]))
     for own in parts:
         ids: list[int] = []
@@ -64,11 +65,11 @@ def _encoded(
         yield ids, offsets
 
 
-def _parts(example: Tagged, spaces_every_word: bool) -> list[tuple[str, int]]:
+def _parts(example: Tagged, spaces_words: bool) -> list[tuple[str, int]]:
     """The texts to encode, each with its place in the example's."""
     if example.words is None:
         return [(example.text, 0)]
-    if spaces_every_word:
+    if spaces_words:
         return [(f" {example.text}", -1)]
     return [(example.text[start:end], start) for start, end in example.words]
 
