@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from roberta_jax.checkpoints.module_files import MODULES_FILE, Unreachable
 from roberta_jax.checkpoints.pooling_files import pooling_files
-from roberta_jax.checkpoints.weight_files import INDEX_FILE, WEIGHTS_FILE
+from roberta_jax.checkpoints.weight_files import INDEX_FILE, WEIGHTS_FILE, indexed_parts
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads.embedding import Embedding
-from roberta_jax.storage import Path, read_json, refusing_damage, write_whole
+from roberta_jax.storage import Path, write_whole
 from roberta_jax.text.tokenizers.formats import SETTINGS_FILES, VOCABULARY_FILES
 from roberta_jax.text.tokenizers.saving import TOKENIZER_FILE
 from roberta_jax.text.tokenizers.settings import MODEL_CONFIG_FILE
@@ -115,9 +115,7 @@ def _fetch_weights(snapshot: "_Snapshot") -> bool:
         return True
     if not (index := snapshot.fetch(INDEX_FILE)):
         return False
-    with refusing_damage(index):
-        parts = sorted(set(read_json(index)["weight_map"].values()))
-    for part in parts:
+    for part in indexed_parts(index):
         if not snapshot.fetch_any([part], is_needed=True):
             raise InputError(f"It lacks {part}, which {index.name} names.")
     return True

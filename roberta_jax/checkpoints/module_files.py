@@ -87,7 +87,7 @@ class ModuleFiles:
         if (prompt_name := model.get("default_prompt_name")) not in (None, *prompts):
             raise self.refusal(f"default_prompt_name={prompt_name!r}", MODEL_FILE)
         if not (length := self.count(encoder, "max_seq_length", ENCODER_FILE)):
-            of_tokenizer = self.settings(SETTINGS_FILE, True).get("model_max_length") or math.inf
+            of_tokenizer = self.settings(SETTINGS_FILE).get("model_max_length") or math.inf
             length = int(min(of_tokenizer, architecture.stated_length))
         return {
             "max_length": min(length, architecture.max_length),

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -70,11 +71,15 @@ def _modern(name: str) -> str:
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("Norm.beta", "Norm.bias")
 
 
+def indexed_parts(index: Path) -> list[str]:
+    with refusing_damage(index):
+        return sorted(set(map(os.fspath, read_json(index)["weight_map"].values())))
+
+
 def _find(folder: Path, model_name: str) -> list[Path]:
     files, index = [folder / WEIGHTS_FILE], folder / INDEX_FILE
     if not files[0].exists() and index.exists():
-        with refusing_damage(index):
-            files = [folder / part for part in sorted(set(read_json(index)["weight_map"].values()))]
+        files = [folder / part for part in indexed_parts(index)]
     if not files[0].exists():
         raise InputError(
             f"{model_name} has no model.safetensors. Pickled weights are not read; load them in "

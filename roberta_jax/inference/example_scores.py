@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from roberta_jax.devices.cluster import is_leader, on_every_host, on_leader
+from roberta_jax.devices.cluster import is_leader, on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.inference.class_tables import show_classes, show_confidence
 from roberta_jax.inference.predictions_file import PredictionsFile, check_predictions_path
@@ -17,7 +17,7 @@ from roberta_jax.progress import watched_console
 from roberta_jax.reading.reader import Reader, Reading
 from roberta_jax.reading.summary import show
 from roberta_jax.runs.examples import read
-from roberta_jax.runs.shared_rows import warn_of_seen
+from roberta_jax.runs.shared_rows import known_rows, warn_of_seen
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.routing import DEFAULT_PRECISION, calibration, routing
 from roberta_jax.tasks.scoring import unseen
@@ -79,15 +79,14 @@ def score_data_set(
 def _seen_in_training(predictor: Predictor, reading: Reading) -> list[bool] | None:
     """None for a model that has no record of its rows, such as an export."""
     models = [predictor.model, *predictor.others]
-    records = on_every_host("reading the model", lambda: [x.read_fingerprints() for x in models])
-    if not (known := [record for record in records if record is not None]):
+    if (known := known_rows(models)) is None:
         if any(reading.digest in model.trained_on for model in models):
             logger.warning(
                 "The model was trained on this file, so these scores flatter it. A run's own dev "
                 "rows are in its dev.jsonl."
             )
         return None
-    is_seen = np.isin(reading.reader.fingerprints(reading.examples), np.concatenate(known)).tolist()
+    is_seen = np.isin(reading.reader.fingerprints(reading.examples), known).tolist()
     warn_of_seen(is_seen, "rows")
     return is_seen
 

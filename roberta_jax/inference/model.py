@@ -21,7 +21,7 @@ from roberta_jax.inference.answering import Answerer, Counts, report_cuts
 from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.inference.ranking import reranked, retrieved
-from roberta_jax.inference.settings import as_asked, inference_settings, with_inference_overrides
+from roberta_jax.inference.settings import as_asked, inference_settings
 from roberta_jax.model.blueprint import Blueprint
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.progress import showing_progress
@@ -183,6 +183,4 @@ def predictor_for(
     if task is not None:
         stored, named = as_asked(loaded.model, task_option(task))
         return Predictor(stored, inference_settings(stored, named, overrides or {}))
-    if overrides:
-        return Predictor(loaded.model, with_inference_overrides(loaded.settings, overrides))
-    return loaded
+    return loaded.overridden(overrides)

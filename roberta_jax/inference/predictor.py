@@ -11,7 +11,12 @@ from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, as_ensemble, open_models
-from roberta_jax.inference.settings import as_asked, inference_settings, settings_as
+from roberta_jax.inference.settings import (
+    as_asked,
+    inference_settings,
+    settings_as,
+    with_inference_overrides,
+)
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
@@ -51,6 +56,13 @@ class Predictor:
         )
         first, *others = as_ensemble([model for model, _ in asked])
         return cls(first, inference_settings(first, asked[0][1], overrides or {}), others)
+
+    def overridden(self, overrides: Overrides | None) -> "Predictor":
+        if not overrides:
+            return self
+        return Predictor(
+            self.model, with_inference_overrides(self.settings, overrides), self.others
+        )
 
     def embedding(self) -> "Predictor":
         """The same models with the task `embed`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from roberta_jax.devices.cluster import is_leader, on_every_host, on_leader
+from roberta_jax.devices.cluster import is_leader, on_leader
 from roberta_jax.errors import InputError
 from roberta_jax.inference.answer_sheet import Answer, write_answers
 from roberta_jax.inference.searching import Searcher
@@ -19,7 +19,7 @@ from roberta_jax.reading.pairs import Pair, Pairs, graded
 from roberta_jax.reading.summary import show
 from roberta_jax.runs.examples import read
 from roberta_jax.runs.overrides import refuse_keys
-from roberta_jax.runs.shared_rows import warn_of_seen
+from roberta_jax.runs.shared_rows import known_rows, warn_of_seen
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.scoring import unseen
 from roberta_jax.tasks.search.nearest import Hit
@@ -53,7 +53,10 @@ def score_search(
     grades = collection.grades
     stages = _rankings(searcher, collection)
     *before, by_query = (
-        [query_scores([x for x, _ in own], grades[query]) for query, own in zip(grades, stage)]  # noqa: B905
+        [
+            query_scores([x for x, _ in own], grades[query])
+            for query, own in zip(grades, stage, strict=True)
+        ]
         for stage in stages
     )
     searched = sum(map(collection.has_text, collection.documents))
@@ -78,7 +81,8 @@ def _collection(
     searcher: Searcher, source: Source, corpus: Any, split: str | None, encoding: str
 ) -> Collection:
     task, settings = searcher.predictors[0].task, searcher.predictors[0].settings
-    assert isinstance(task, PairTask) and isinstance(reader := task.reader, Pairs)
+    reader = task.reader
+    assert isinstance(task, PairTask) and isinstance(reader, Pairs)
     if is_beir(source):
         if corpus is not None:
             raise InputError(f"{source} has a corpus of its own, so leave --corpus out.")
@@ -107,7 +111,10 @@ def _rankings(searcher: Searcher, collection: Collection) -> list[Rankings]:
         """In some collections the queries are documents too. In others the ids merely overlap."""
         return ids[hit.position] == query and grades[query].get(query, 0) <= 0
 
-    hits = [[x for x in own if not is_itself(query, x)] for query, own in zip(grades, found)]  # noqa: B905
+    hits = [
+        [x for x in own if not is_itself(query, x)]
+        for query, own in zip(grades, found, strict=True)
+    ]
     retrieved: Rankings = [[(ids[at], score) for at, score in own] for own in hits]
     if not searcher.reranker:
         return [retrieved]
@@ -137,15 +144,14 @@ def _compared(
 def _seen_in_training(searcher: Searcher, collection: Collection) -> list[bool] | None:
     """For each query, whether a model has trained on it with one of its judged documents."""
     models = [model for x in searcher.predictors for model in (x.model, *x.others)]
-    records = on_every_host("reading the model", lambda: [x.read_fingerprints() for x in models])
-    if not (known := [record for record in records if record is not None]):
+    if (known := known_rows(models)) is None:
         return None
     judged = [x for x in collection.judgements if collection.has_text(x.document)]
     pairs = [
         Pair((collection.queries[x.query].text, collection.documents[x.document].text))
         for x in judged
     ]
-    is_trained = np.isin(Pairs().fingerprints(pairs), np.concatenate(known))
+    is_trained = np.isin(Pairs().fingerprints(pairs), known)
     seen = {x.query for x, trained in zip(judged, is_trained, strict=True) if trained}
     is_seen = [query in seen for query in collection.grades]
     warn_of_seen(is_seen, "queries")

@@ -11,7 +11,7 @@ from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.model import Model, predictor_for
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.inference.ranking import reranked, retrieved
-from roberta_jax.inference.settings import RUNTIME_KEYS, with_inference_overrides
+from roberta_jax.inference.settings import RUNTIME_KEYS
 from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.tasks.search.keywords import by_keywords
@@ -43,7 +43,7 @@ class Searcher:
         opened = predictor_for(model, task, None)
         if task is not None and opened.settings.task not in ("embed", "rerank"):
             raise InputError("A search is for `embed` and `rerank`. Leave --task out.")
-        first = _overridden(opened.ranking(), overrides)
+        first = opened.ranking().overridden(overrides)
         if candidates is not None and not (rerank or first.model.can_rerank):
             raise InputError("--candidates is the number of texts that --rerank is given.")
         if candidates is not None and candidates < 1:
@@ -59,7 +59,7 @@ class Searcher:
         if not rerank:
             return cls(first, None, candidates)
         shared = {key: value for key, value in overrides.items() if key in RUNTIME_KEYS}
-        second = _overridden(predictor_for(rerank, None, None).reranking(), shared)
+        second = predictor_for(rerank, None, None).reranking().overridden(shared)
         return cls(first, second, candidates)
 
     @property
@@ -80,10 +80,3 @@ class Searcher:
         assert self.reranker
         places = [[hit.position for hit in own[: self.candidates]] for own in hits]
         return reranked(self.reranker, queries, texts, places, self.counts)
-
-
-def _overridden(predictor: Predictor, overrides: Overrides) -> Predictor:
-    if not overrides:
-        return predictor
-    settings = with_inference_overrides(predictor.settings, overrides)
-    return Predictor(predictor.model, settings, predictor.others)

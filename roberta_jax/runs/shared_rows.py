@@ -48,6 +48,13 @@ def trained_rows(reader: Reader, train: Sequence[Any], start: StoredModel) -> Fi
     return own if earlier is None else np.union1d(own, earlier)
 
 
+def known_rows(models: Sequence[StoredModel]) -> Fingerprints | None:
+    """Those that any of them has trained on; None if none has a record."""
+    records = on_every_host("reading the model", lambda: [x.read_fingerprints() for x in models])
+    known = [record for record in records if record is not None]
+    return np.concatenate(known) if known else None
+
+
 def may_have_seen(start: StoredModel) -> bool:
     """Whether it was fine-tuned here on rows that are not known, as those of an export are not."""
 

@@ -17,7 +17,7 @@ from roberta_jax.inference.run_state import checkpoint_remarks
 from roberta_jax.inference.search_scores import score_search
 from roberta_jax.inference.searching import Searcher
 from roberta_jax.inference.text_scores import score_text
-from roberta_jax.reading.beir import is_beir, splits_in
+from roberta_jax.reading.beir import splits_in
 from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.storage import PathLike
@@ -92,7 +92,7 @@ def _one_source(given: Any) -> Source:
 
 def _is_beir_folder(given: Any) -> bool:
     """A folder of text may have a corpus.jsonl too, so this goes by the judgements."""
-    return not is_table(given) and any(map(splits_in, filter(is_beir, as_sources(given))))
+    return not is_table(given) and any(map(splits_in, as_sources(given)))
 
 
 def _are_named_paths(given: Any) -> bool:

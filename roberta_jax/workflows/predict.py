@@ -32,11 +32,7 @@ def predict(
 
     Returns the predictions, or with `out` writes them there as a sheet and returns its counts.
     """
-    if isinstance(inputs, str) and inputs != STANDARD_INPUT:
-        check_is_a_path(inputs, "predict MODEL")
-    if out is not None:
-        check_sheet_name(as_path(out), "--out")
-        refuse_existing(as_path(out), "--out")
+    check_files(inputs, out, "predict MODEL")
     refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "predict")
     predictor = predictor_for(model, task, overrides)
     _ = predictor.task  # Which refuses a model without a usable head, before its weights are read.
@@ -47,7 +43,15 @@ def predict(
     return iter(Model(predictor).predict(inputs))
 
 
-def check_is_a_path(inputs: str, command: str) -> None:
+def check_files(inputs: Any, out: PathLike | None, command: str) -> None:
+    if isinstance(inputs, str) and inputs != STANDARD_INPUT:
+        _check_is_a_path(inputs, command)
+    if out is not None:
+        check_sheet_name(as_path(out), "--out")
+        refuse_existing(as_path(out), "--out")
+
+
+def _check_is_a_path(inputs: str, command: str) -> None:
     # Unlike Path.exists, this answers for a text that is too long to be a file's name.
     if not in_bucket(inputs) and not os.path.exists(as_path(inputs)):
         raise InputError(

@@ -12,16 +12,15 @@ from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.model import Model
 from roberta_jax.inference.searching import Searcher
 from roberta_jax.inference.settings import SCORING_KEYS
-from roberta_jax.outputs import refuse_existing
 from roberta_jax.reading.beir import read_corpus
 from roberta_jax.reading.texts import QUERIES, Text, read_texts
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.storage import PathLike, as_path
 from roberta_jax.tasks.search.nearest import Hit
-from roberta_jax.text.readers.files import STANDARD_INPUT, needs_byte_order_mark
+from roberta_jax.text.readers.files import needs_byte_order_mark
 from roberta_jax.text.readers.records import Row
-from roberta_jax.text.writers.tables import check_fits, check_sheet_name
-from roberta_jax.workflows.predict import check_is_a_path
+from roberta_jax.text.writers.tables import check_fits
+from roberta_jax.workflows.predict import check_files
 
 # A file's path, a data frame, texts or dictionaries.
 Texts = PathLike | Iterable[str | Mapping[str, Any]]
@@ -45,11 +44,7 @@ def search(
         raise InputError(f"--top is {top}; it must be at least 1.")
     if candidates is not None and candidates < top:
         raise InputError(f"--candidates is {candidates}, too few for the best {top} (--top).")
-    if isinstance(queries, str) and queries != STANDARD_INPUT:
-        check_is_a_path(queries, "search MODEL --corpus FILE")
-    if out is not None:
-        check_sheet_name(as_path(out), "--out")
-        refuse_existing(as_path(out), "--out")
+    check_files(queries, out, "search MODEL --corpus FILE")
     refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "search")
     searcher = Searcher.open(model, rerank, candidates, overrides or {})
     searcher = dataclasses.replace(searcher, candidates=max(searcher.candidates, top))

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +56,6 @@ class Embedding(Prompted):
     has_weights = False
     default_task = "embed"
     combines_tokens = False
-
-    @property
-    def default_settings(self) -> Mapping[str, Any]:
-        return {"data.max_length": self.max_length} if self.max_length else {}
 
     @property
     def text_vectors(self) -> Self:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from roberta_jax.errors import InputError
 from roberta_jax.model.heads.head import Head
@@ -18,6 +20,10 @@ class Prompted(Head):
     lower_case: bool = False
     prompts: tuple[tuple[str, str], ...] = ()  # Each a name and a text.
     prompt_name: str | None = None  # Of the default one.
+
+    @property
+    def default_settings(self) -> Mapping[str, Any]:
+        return {"data.max_length": self.max_length} if self.max_length else {}
 
     @property
     def prompt(self) -> str:

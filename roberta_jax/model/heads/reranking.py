@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ SCORE_ACTIVATIONS: dict[str, Callable[[float], float]] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Reranking(Prompted, Regression):
+class Reranking(Prompted, Regression):  # type: ignore[misc]
     """Its prompt goes before the query."""
 
     activation: str = "Sigmoid"
@@ -35,20 +35,12 @@ class Reranking(Prompted, Regression):
     library = "sentence-transformers"
     default_task = "rerank"
 
-    @property
-    def default_settings(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return {"data.max_length": self.max_length} if self.max_length else {}
-
     def answer(self, logits: NDArray[np.float32]) -> Prediction:
         """In float64, where a sigmoid keeps high scores apart."""
         return {"value": float(SCORE_ACTIVATIONS[self.activation](super().answer(logits)["value"]))}
 
     def reused(self, old: Self, parts: Parameters, task: str, old_task: str) -> Parameters | None:
         return parts
-
-    @classmethod
-    def from_transformers(cls, config: TransformersConfig) -> None:
-        """To Transformers it is a regression. Only the other library's settings tell them apart."""
 
     def as_exported(self, read_max_length: Callable[[], int]) -> Self:
         return dataclasses.replace(self, max_length=read_max_length())

@@ -23,11 +23,9 @@ from roberta_jax.model.heads.embedding import Embedding
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.model.heads.prompts import DOCUMENT, QUERY
 from roberta_jax.reading.pairs import Pair, Pairs
-from roberta_jax.tasks.classify.intervals import number_intervals
 from roberta_jax.tasks.embed.groups import linked_groups
 from roberta_jax.tasks.embed.loss import contrastive_loss
 from roberta_jax.tasks.embed.scores import score_retrieval, score_similarities
-from roberta_jax.tasks.intervals import Interval
 from roberta_jax.tasks.search.nearest import similarities
 from roberta_jax.tasks.search.negatives import Wanted, by_query
 from roberta_jax.tasks.search.pair_task import PairTask, check_scores_differ
@@ -68,6 +66,7 @@ class Embed(PairTask):
     fields = Fields(by_slot={"pair": 0, "column": 0, "text": 0}, by_token={"is_pooled": False})
     typical_sequences = 2
     prediction_fields = ("embedding",)
+    score_field = "similarity"
     planning_caveat = "This is for pairs without hard negatives; `plan --data` counts them."
 
     def __post_init__(self) -> None:
@@ -270,14 +269,6 @@ class Embed(PairTask):
             vectors = [x["_vectors"] for x in predictions]
             return score_retrieval(examples, vectors, self.head.similarity)
         return score_similarities(examples, [x["similarity"] for x in predictions])
-
-    def intervals(
-        self, examples: Sequence[Pair], predictions: Sequence[Prediction]
-    ) -> dict[str, Interval]:
-        if examples[0].score is None:
-            return {}  # `score_retrieval` has given them.
-        scores = [pair.score or 0.0 for pair in examples]
-        return number_intervals(scores, [x["similarity"] for x in predictions])
 
     def shortcoming(
         self, examples: Sequence[Pair], predictions: Sequence[Prediction]

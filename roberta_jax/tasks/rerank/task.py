@@ -19,10 +19,8 @@ from roberta_jax.model.heads.head import Prediction
 from roberta_jax.model.heads.reranking import Reranking
 from roberta_jax.reading.data_file import mostly
 from roberta_jax.reading.pairs import Pair, QueryPairs, graded
-from roberta_jax.tasks.classify.intervals import number_intervals
 from roberta_jax.tasks.classify.text_task import check_holds_a_pair, shortened
 from roberta_jax.tasks.embed.scores import score_similarities
-from roberta_jax.tasks.intervals import Interval
 from roberta_jax.tasks.search.negatives import Wanted
 from roberta_jax.tasks.search.pair_task import PairTask, check_scores_differ
 from roberta_jax.tasks.search.scores import NDCG, mean_scores, query_scores
@@ -48,6 +46,7 @@ class Rerank(PairTask):
 
     fields = Fields(by_slot={"target": 0.0, "weight": 0.0})
     prediction_fields = ("value",)
+    score_field = "value"
 
     def __post_init__(self) -> None:
         check_holds_a_pair(self.max_length)
@@ -178,14 +177,6 @@ class Rerank(PairTask):
         if examples[0].score is not None:
             scores |= score_similarities(examples, [x["value"] for x in predictions])
         return scores
-
-    def intervals(
-        self, examples: Sequence[Pair], predictions: Sequence[Prediction]
-    ) -> dict[str, Interval]:
-        if examples[0].score is None:
-            return {}
-        scores = [pair.score or 0.0 for pair in examples]
-        return number_intervals(scores, [x["value"] for x in predictions])
 
 
 def _grades(pairs: Sequence[Pair]) -> dict[str, dict[str, float]]:

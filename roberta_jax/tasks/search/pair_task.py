@@ -4,12 +4,15 @@ import abc
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenizers import normalizers
 
 from roberta_jax.errors import InputError
+from roberta_jax.model.heads.head import Prediction
 from roberta_jax.reading.pairs import Pair
+from roberta_jax.tasks.classify.intervals import number_intervals
+from roberta_jax.tasks.intervals import Interval
 from roberta_jax.tasks.search.negatives import Wanted
 from roberta_jax.tasks.supervised import Supervised
 from roberta_jax.text.augment.augmentation import Rewrite
@@ -30,6 +33,8 @@ class PairTask(Supervised[Pair]):
     corpus_columns: tuple[str, ...] = ()
     is_skilled: bool = False  # Whether the starting model can do the task already.
 
+    score_field: ClassVar[str]  # What of a prediction is compared with a pair's score.
+
     @abc.abstractmethod
     def wanted_negatives(self, train: Sequence[Pair]) -> Wanted: ...
 
@@ -47,6 +52,14 @@ class PairTask(Supervised[Pair]):
     def augmented(self, example: Pair, rewrite: Rewrite) -> Pair:
         texts = tuple(rewrite(text, field) for field, text in enumerate(example.texts))
         return dataclasses.replace(example, texts=texts, original_texts=example.texts)
+
+    def intervals(
+        self, examples: Sequence[Pair], predictions: Sequence[Prediction]
+    ) -> dict[str, Interval]:
+        if examples[0].score is None:
+            return {}  # A ranking's scores come with theirs.
+        scores = [pair.score or 0.0 for pair in examples]
+        return number_intervals(scores, [x[self.score_field] for x in predictions])
 
     def is_as_good(
         self, scores: Mapping[str, Any], highest: Mapping[str, Any], margin: float
