@@ -45,5 +45,5 @@ $(BIN)/python:
 	touch $@ .venv/installed
 
 .venv/installed-slow: .venv/installed-dev
-	$(INSTALL) '.[slow,plan]' --use-pep517
+	$(INSTALL) '.[slow,plan,onnx]' --use-pep517
 	touch $@

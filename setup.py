@@ -3,6 +3,8 @@ from setuptools import find_packages, setup
 # tensorflow-cpu is the smaller build, but it exists only for x86-64 Linux.
 X86_LINUX = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 ELSEWHERE = "sys_platform != 'linux' or platform_machine != 'x86_64'"
+ONNX_RUNTIME = "onnxruntime>=1.32"
+PYTORCH = ["torch>=2.13", "transformers>=5"]
 
 setup(
     name="roberta-jax",
@@ -49,10 +51,15 @@ setup(
         "cuda": ["jax[cuda13]"],
         "cuda12": ["jax[cuda12]"],  # For drivers before 580, and GPUs before Turing.
         "eda": ["nltk>=3.10.4"],
+        "onnx": [
+            *(ONNX_RUNTIME, *PYTORCH),
+            *("onnx>=1.24", "onnxscript>=0.7.2", "sentence-transformers>=6.3"),
+        ],
+        "onnxruntime": [ONNX_RUNTIME],  # Enough to run what the extra above has exported.
         # XLA's compiler for GPUs, without the libraries that run its programs.
         "plan": ["jax[cuda12-local]", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-runtime-cu12"],
         "tpu": ["jax[tpu]"],
-        "translate": ["torch>=2.13", "transformers>=5"],
+        "translate": PYTORCH,
         # What only `make slow` compares with, or takes data from.
         "slow": [
             "accelerate",

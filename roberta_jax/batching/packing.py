@@ -36,11 +36,14 @@ def row_lengths(ladder: Sequence[int], max_length: int) -> list[int]:
     return [*(length for length in (*ladder, *LONG_LENGTHS) if length < top), top]
 
 
-def fill_batch(rows: Sequence[Sequence[Encoded]], count: int, length: int, fields: Fields) -> Batch:
-    """`count` rows. Whatever no sequence fills is zero."""
+def fill_batch(
+    rows: Sequence[Sequence[Encoded]], count: int, length: int, fields: Fields, slots: int = 0
+) -> Batch:
+    """`count` rows, by default with all the slots that fit. Whatever no sequence fills is zero."""
+    slots = slots or length // MIN_FOOTPRINT
     by_token = {"input_ids": 0, "example_ids": 0, **fields.by_token}
     by_slot = {"starts": 0, "is_real": False, **fields.by_slot}
-    batch = _zeros(by_token, count, length) | _zeros(by_slot, count, length // MIN_FOOTPRINT)
+    batch = _zeros(by_token, count, length) | _zeros(by_slot, count, slots)
     for row, sequences in enumerate(rows):
         for slot, tokens in enumerate(places(sequences)):
             sequence = sequences[slot]

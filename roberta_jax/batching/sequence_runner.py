@@ -30,11 +30,11 @@ class SequenceRunner:
             for row, indices in enumerate(rows):
                 for slot, tokens in enumerate(places([sequences[index] for index in indices])):
                     results[indices[slot]] = Outputs(
-                        _select(outputs.by_slot, (row, slot)),
-                        _select(outputs.by_token, (row, tokens)),
+                        select(outputs.by_slot, (row, slot)),
+                        select(outputs.by_token, (row, tokens)),
                     )
         return results
 
 
-def _select(arrays: Any, index: tuple) -> Any:
+def select(arrays: Any, index: tuple) -> Any:
     return jax.tree.map(lambda array: array[index], arrays)

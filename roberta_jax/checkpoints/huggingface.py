@@ -90,7 +90,8 @@ def _described_model(
         tensors = architecture.imported(weights.read(), config)
         return TensorNames(architecture, head).from_tensors(tensors, shapes, name)
 
-    origin = {"model": folder.name} if folder == as_path(name) else {"model": name, "on_hub": True}
+    is_on_hub = folder != as_path(name)
+    origin = {"model": name, "on_hub": True} if is_on_hub else {"model": folder.name}
     return StoredModel(
         name,
         architecture,
@@ -110,6 +111,8 @@ def _described_model(
         has_module_files=has_module_files,
         is_marked_as_reranker=isinstance(head, SentenceHead)
         and (has_module_files or is_marked(config)),
+        find_file=find,
+        is_on_hub=is_on_hub,
     )
 
 

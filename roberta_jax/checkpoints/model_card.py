@@ -9,6 +9,9 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from roberta_jax.checkpoints.card_snippets import snippet
+from roberta_jax.checkpoints.onnx_files import FLOAT_FILE, INT8_FILE
+from roberta_jax.checkpoints.onnx_report import Int8Scores, OnnxReport
+from roberta_jax.checkpoints.onnx_snippets import onnx_snippet
 from roberta_jax.checkpoints.run_folder import affecting_results
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.model.heads.head import Head
@@ -17,7 +20,7 @@ from roberta_jax.wording import interval_text, markdown_row, markdown_text
 _PURPOSES = {"fill-mask": "masked words", "other": "a task of its own"}
 
 
-def model_card(model: StoredModel, head: Head) -> str:
+def model_card(model: StoredModel, head: Head, onnx: OnnxReport | None = None) -> str:
     size, evaluation, history = model.architecture, model.read_evaluation(), model.read_history()
     title = f"{size.title} for {_PURPOSES.get(head.pipeline, head.pipeline.replace('-', ' '))}"
     exported = head.export_scores(evaluation)
@@ -27,6 +30,8 @@ def model_card(model: StoredModel, head: Head) -> str:
     scored_on = "the dev set that chose these weights" if head.is_finetuned else "held-out text"
     sections = {
         "Use": f"```python\n{snippet(model, head)}```",
+        "Use with ONNX Runtime": _onnx_use(model, head, onnx) if onnx else "",
+        "Int8": _int8_scores(onnx.int8) if onnx and onnx.int8 else "",
         f"Scores on {scored_on}": _score_table(own) + _what_was_scored(model, own),
         "Loss by source": _source_table(evaluation.get("eval_by_source", {}), history),
         "Scores by class": _class_table(evaluation.get("eval_per_class", {})),
@@ -87,6 +92,25 @@ def _summary(model: StoredModel, head: Head) -> str:
     if model.trained_length and model.trained_length < size.max_length:
         sentences.append(f"It was trained on at most {model.trained_length:,} tokens at a time.")
     return " ".join([*sentences, "It was exported by roberta_jax."])
+
+
+def _onnx_use(model: StoredModel, head: Head, onnx: OnnxReport) -> str:
+    return (
+        f"This needs only `pip install onnxruntime tokenizers numpy`.\n\n"
+        f"```python\n{onnx_snippet(model, head, onnx.max_length)}```\n\n"
+        f"On random tokens, `{FLOAT_FILE}` differed from the model by at most "
+        f"{onnx.largest_difference:.0e}, as a share of its largest output where that exceeds 1."
+    )
+
+
+def _int8_scores(found: Int8Scores) -> str:
+    row = [found.metric, found.float32, found.int8, f"{found.points_lost:.2f}"]
+    return (
+        f"`{INT8_FILE}` is smaller and faster, and is used in the same way. "
+        f"{found.products - found.products_in_float32} of the layers' {found.products} products "
+        f"with weights are in int8. On {found.examples:,} examples:\n\n"
+        + _table(["Score", "float32", "int8", "Points lost"], [row])
+    )
 
 
 def _scores(evaluation: Mapping[str, Any]) -> dict[str, float]:

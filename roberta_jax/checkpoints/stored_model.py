@@ -55,6 +55,10 @@ class StoredModel:
     dev_digest: str | None = None  # Of the examples on which its run chose any thresholds.
     # Reads those of the rows that it was fine-tuned on; None where they are unknown.
     read_fingerprints: Callable[[], Fingerprints | None] = lambda: None
+    # Gives the path of a file in a Hugging Face folder, or None if there is no such file.
+    find_file: Callable[[str], Path | None] = lambda name: None
+    is_on_hub: bool = False
+    is_int8: bool = False  # Whether its int8 file was asked for.
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:

@@ -14,7 +14,7 @@ from roberta_jax.versions import installed_version
 OVERRIDE_PREFIX = "--config."
 TAKES_OVERRIDES = (
     *("demo", "prepare", "pretrain", "finetune", "evaluate", "predict", "search"),
-    *("check", "plan", "sweep", "submission", "settings", "inspect", "audit"),
+    *("check", "plan", "sweep", "submission", "settings", "inspect", "audit", "export"),
 )
 
 _MODEL = "a run folder (RUN@STEP for one step), a Hugging Face folder or a hub name"
@@ -151,10 +151,20 @@ def build_parser() -> argparse.ArgumentParser:
         "inputs", nargs="?", default="-", metavar="FILE", help="default: standard input"
     )
 
-    export = command("export", "Write a Hugging Face folder.", False)
+    for answering in (evaluate, search, predict):
+        answering.add_argument("--int8", action="store_true", help="use an export's int8 file")
+
+    export = command("export", "Write a Hugging Face folder, if you wish with ONNX files.")
     export.add_argument("model", metavar="MODEL", help=_MODEL)
     export.add_argument("--out", required=True, metavar="DIR")
     export.add_argument("--task", metavar="FILE.py", help="the config, if the head is your own")
+    export.add_argument("--onnx", action="store_true", help="also write onnx/model.onnx")
+    export.add_argument(
+        "--int8", action="store_true", help="and an int8 file, if it scores about as well"
+    )
+    export.add_argument(
+        "--data", metavar="PATH", help="labelled examples to score int8 on (default: the dev set)"
+    )
 
     augment = command("augment", "Print a file with augmented copies or paraphrases of its rows.")
     augment.add_argument("file", metavar="FILE", help="CSV, TSV, .xlsx, JSON Lines or text lines")

@@ -22,13 +22,14 @@ from roberta_jax.inference.ensemble import Models
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.inference.ranking import reranked, retrieved
 from roberta_jax.inference.settings import as_asked, inference_settings
-from roberta_jax.model.blueprint import Blueprint
+from roberta_jax.model.blueprint import Blueprint, Parameters
 from roberta_jax.model.heads.head import Prediction
 from roberta_jax.progress import showing_progress
 from roberta_jax.reading.classes.reader import STANDARD_COLUMNS
 from roberta_jax.reading.pairs import Pair
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.overrides import Overrides
+from roberta_jax.runs.runtime import Runtime
 from roberta_jax.storage import PathLike
 from roberta_jax.tasks.search.vectors import vectors_of
 from roberta_jax.text.readers.files import STANDARD_INPUT, file_type
@@ -41,17 +42,21 @@ logger = logging.getLogger(__name__)
 
 
 def load(
-    model: PathLike, *, task: ConfigSource | None = None, overrides: Overrides | None = None
+    model: PathLike,
+    *,
+    task: ConfigSource | None = None,
+    overrides: Overrides | None = None,
+    int8: bool = False,
 ) -> "Model":
     """Open a run folder (`RUN@STEP` for one step), a Hugging Face folder or a hub name."""
-    return Model(Predictor.open([model], task, overrides))
+    return Model(Predictor.open([model], task, overrides, int8))
 
 
 class Model:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._answerer = predictor, Answerer(predictor)
-        self._stored, self._runtime = predictor.model, predictor.runtime
-        self._parameters = predictor.parameters
+        self._stored = predictor.model
+        _ = predictor.parameters  # A model that cannot be run is refused now.
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -136,6 +141,14 @@ class Model:
         chunk_size = 1 if is_typed else CHUNK_EXAMPLES
         return self._answerer(records, chunk_size, reads_ahead=path != STANDARD_INPUT)
 
+    @property
+    def _runtime(self) -> Runtime:
+        return self._predictor.runtime
+
+    @property
+    def _parameters(self) -> Parameters:
+        return self._predictor.device_parameters
+
     @functools.cached_property
     def _embedder(self) -> Predictor:
         return self._predictor.embedding()
@@ -174,12 +187,15 @@ def _progress_if_many(inputs: Sequence[Any]) -> contextlib.AbstractContextManage
 
 
 def predictor_for(
-    model: Model | Models, task: ConfigSource | None, overrides: Overrides | None
+    model: Model | Models,
+    task: ConfigSource | None,
+    overrides: Overrides | None,
+    int8: bool = False,
 ) -> Predictor:
     """A loaded model is not read again, and keeps the settings that it was loaded with."""
     if not isinstance(model, Model):
-        return Predictor.open(model, task, overrides)
-    loaded = model._predictor
+        return Predictor.open(model, task, overrides, int8)
+    loaded = model._predictor.in_int8() if int8 else model._predictor
     if task is not None:
         stored, named = as_asked(loaded.model, task_option(task))
         return Predictor(stored, inference_settings(stored, named, overrides or {}))

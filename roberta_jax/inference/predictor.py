@@ -4,13 +4,16 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, as_ensemble, open_models
+from roberta_jax.inference.onnx_choice import onnx_files_for
+from roberta_jax.inference.onnx_heads import Run, signature_of
+from roberta_jax.inference.onnx_runner import OnnxRunner, open_graph
 from roberta_jax.inference.settings import (
     as_asked,
     inference_settings,
@@ -22,7 +25,7 @@ from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head, task_for
 from roberta_jax.runs.overrides import Overrides
-from roberta_jax.runs.runtime import Runtime, make_runtime
+from roberta_jax.runs.runtime import Runtime, check_length, make_runtime
 from roberta_jax.runs.settings import Settings
 from roberta_jax.tasks.prediction import PredictionRunner
 from roberta_jax.tasks.scoring import score_examples
@@ -47,7 +50,13 @@ class Predictor:
     sharing: "Predictor | None" = None
 
     @classmethod
-    def open(cls, models: Models, task: ConfigSource | None, overrides: Overrides | None) -> Self:
+    def open(
+        cls,
+        models: Models,
+        task: ConfigSource | None,
+        overrides: Overrides | None,
+        int8: bool = False,
+    ) -> "Predictor":
         named = None if task is None else task_option(task)
         head = own_head(named) if named else None
         find_devices()  # JAX's own error for a missing accelerator names no cause.
@@ -55,7 +64,14 @@ class Predictor:
             "opening the model", lambda: [as_asked(x, named) for x in open_models(models, head)]
         )
         first, *others = as_ensemble([model for model, _ in asked])
-        return cls(first, inference_settings(first, asked[0][1], overrides or {}), others)
+        opened = cls(first, inference_settings(first, asked[0][1], overrides or {}), others)
+        return opened.in_int8() if int8 else opened
+
+    def in_int8(self) -> "Predictor":
+        if self.model.is_int8:
+            return self
+        first, *others = (dataclasses.replace(x, is_int8=True) for x in (self.model, *self.others))
+        return Predictor(first, self.settings, others)
 
     def overridden(self, overrides: Overrides | None) -> "Predictor":
         if not overrides:
@@ -110,21 +126,44 @@ class Predictor:
         return make_runtime(self.settings, self.model.architecture, head, training=False)
 
     @functools.cached_property
+    def onnx(self) -> Run | None:
+        """Runs the model's ONNX file, if that is to answer in place of JAX."""
+        files = onnx_files_for(self.model, self.settings)
+        return open_graph(*files) if files else None
+
+    @property
     def parameters(self) -> Parameters:
-        shared = {"encoder": self.sharing.parameters["encoder"]} if self.sharing else {}
+        """For `runner`."""
+        return {} if self.onnx else self.device_parameters
+
+    @functools.cached_property
+    def device_parameters(self) -> Parameters:
+        shared = {"encoder": self.sharing.device_parameters["encoder"]} if self.sharing else {}
         stored = on_every_host("reading the model", lambda: self.model.parameters)
         own = {name: part for name, part in stored.items() if name not in shared}
         return shared | self.runtime.devices.place_parameters(own)
 
     @functools.cached_property
     def runner(self) -> PredictionRunner:
-        task, tokenizer = self.task.predicting(self.model.tokenizer), self.model.tokenizer
-        pack, rows = self.settings.data.pack, self.settings.train.batch_size
-        own = self.runtime.prediction_runner(task, tokenizer, pack, rows)
+        own = self.onnx_runner(self.onnx) if self.onnx else self._jax_runner()
         if not self.others:
             return own
         others = [(other.runner, other.parameters) for other in self._members]
-        return EnsembleRunner(task, tokenizer, own.run_sequences, self.task.head, others)
+        return EnsembleRunner(own.task, own.tokenizer, own.run_sequences, self.task.head, others)
+
+    def onnx_runner(self, run: Run) -> PredictionRunner:
+        model, settings = self.model, self.settings
+        check_length(settings.data.max_length, model.architecture)
+        task = self.task.predicting(model.tokenizer)
+        signature = signature_of(model.architecture, model.required_head)
+        limits = settings.data.max_length, settings.train.batch_size
+        sequences = OnnxRunner(run, signature, task.outputs, task.fields, *limits)
+        return PredictionRunner(task, model.tokenizer, sequences)
+
+    def _jax_runner(self) -> PredictionRunner:
+        task, tokenizer = self.task.predicting(self.model.tokenizer), self.model.tokenizer
+        pack, rows = self.settings.data.pack, self.settings.train.batch_size
+        return self.runtime.prediction_runner(task, tokenizer, pack, rows)
 
     def score(
         self, examples: Sequence[Any], is_seen: Sequence[bool] | None = None, tunes: bool = False

@@ -37,10 +37,11 @@ class Searcher:
         candidates: int | None,
         overrides: Overrides,
         task: ConfigSource | None = None,
+        int8: bool = False,
     ) -> Self:
         """The `overrides` are for `model`, except that both run on the same devices."""
         refuse_keys({"data.prompt"} & {*overrides}, "a search, which uses each side's own prompt")
-        opened = predictor_for(model, task, None)
+        opened = predictor_for(model, task, None, int8)
         if task is not None and opened.settings.task not in ("embed", "rerank"):
             raise InputError("A search is for `embed` and `rerank`. Leave --task out.")
         first = opened.ranking().overridden(overrides)
@@ -59,7 +60,7 @@ class Searcher:
         if not rerank:
             return cls(first, None, candidates)
         shared = {key: value for key, value in overrides.items() if key in RUNTIME_KEYS}
-        second = predictor_for(rerank, None, None).reranking().overridden(shared)
+        second = predictor_for(rerank, None, None, int8).reranking().overridden(shared)
         return cls(first, second, candidates)
 
     @property

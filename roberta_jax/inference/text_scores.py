@@ -70,7 +70,7 @@ def score_text(
         by_source = {}
         for name, text in texts.items():
             shards = from_leader("reading", _shards(name, text, splits[name], model, trained))
-            by_source[name] = score(predictor.parameters, shards, counts)
+            by_source[name] = score(predictor.device_parameters, shards, counts)
     seen = on_leader("counting documents", lambda: sum(trained.seen.values()))
     if seen and not any(own["examples"] for own in by_source.values()):
         raise InputError(

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from roberta_jax.batching.encoded import CHUNK_EXAMPLES, Encoded, Fields, Outputs
-from roberta_jax.batching.sequence_runner import SequenceRunner
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.model.dropout import DropoutKey
@@ -48,6 +47,12 @@ class PredictionTask(Protocol):
     ) -> Prediction: ...
 
 
+class RunsSequences(Protocol):
+    def __call__(self, parameters: Parameters, sequences: Sequence[Encoded]) -> list[Outputs]: ...
+
+    def warm_up(self, parameters: Parameters) -> None: ...
+
+
 class Undecoded(NamedTuple):
     """What a model makes of one example, before it is decoded."""
 
@@ -59,7 +64,7 @@ class Undecoded(NamedTuple):
 class PredictionRunner:
     task: PredictionTask
     tokenizer: Tokenizer
-    run_sequences: SequenceRunner
+    run_sequences: RunsSequences
 
     def __call__(
         self,

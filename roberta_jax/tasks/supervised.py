@@ -37,6 +37,7 @@ class Supervised(Task, Generic[Example]):
     reader: Reader[Example]
 
     predictions_suffix: ClassVar[str] = ".jsonl"
+    full_score: ClassVar[float] = 1.0  # Of `metric`.
 
     @property
     def fields(self) -> Fields:
@@ -81,6 +82,10 @@ class Supervised(Task, Generic[Example]):
 
     def fitted_to(self, train: Sequence[Example], dev: Sequence[Example]) -> Self:
         """This task with the head that the data needs."""
+        return self
+
+    def judged_on(self, dev: Sequence[Example]) -> Self:
+        """This task with a `metric` that these examples have."""
         return self
 
     def remark_on_examples(self, examples: Sequence[Example]) -> str | None:

@@ -46,6 +46,7 @@ def evaluate(
     candidates: int | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
+    int8: bool = False,
 ) -> dict[str, Any]:
     """Returns `examples` and the task's metrics. `predictions` names a file to write.
 
@@ -62,15 +63,15 @@ def evaluate(
     if is_search or _is_beir_folder(given):
         if precision is not None:
             raise InputError("--precision is for answers that are classes, choices or a span each.")
-        searcher = Searcher.open(model, rerank, candidates, overrides or {}, task)
+        searcher = Searcher.open(model, rerank, candidates, overrides or {}, task, int8)
         found = _remarks([x.model for x in searcher.predictors]).get("remarks", [])
         scores = score_search(searcher, _one_source(given), corpus, split, predictions, encoding)
         return scores | ({"remarks": [*scores.get("remarks", ()), *found]} if found else {})
-    predictor = predictor_for(model, task, overrides)
+    predictor = predictor_for(model, task, overrides, int8)
     remarks = _remarks([predictor.model, *predictor.others])
     if predictor.settings.is_pretraining:
-        if precision is not None:
-            raise InputError("--precision is for fine-tuned models.")
+        if precision is not None or int8:
+            raise InputError(f"{'--int8' if int8 else '--precision'} is for fine-tuned models.")
         if is_table(given) and not _are_named_paths(given):
             raise InputError("A masked language model is scored on files; save the text as one.")
         if predictions:

@@ -27,6 +27,7 @@ def predict(
     task: ConfigSource | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
+    int8: bool = False,
 ) -> Iterator[dict[str, Any]] | dict[str, Any]:
     """`inputs` is a file's path, `-` for standard input, a data frame, texts or dictionaries.
 
@@ -34,7 +35,7 @@ def predict(
     """
     check_files(inputs, out, "predict MODEL")
     refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "predict")
-    predictor = predictor_for(model, task, overrides)
+    predictor = predictor_for(model, task, overrides, int8)
     _ = predictor.task  # Which refuses a model without a usable head, before its weights are read.
     if out is not None:
         return {"out": str(as_path(out))} | _write(Answerer(predictor), inputs, out, encoding)

@@ -38,6 +38,7 @@ def search(
     out: PathLike | None = None,
     overrides: Overrides | None = None,
     encoding: str = "utf-8",
+    int8: bool = False,
 ) -> Iterator[dict[str, Any]] | dict[str, Any]:
     """Returns each query with its `hits`, or with `out` writes a sheet and returns its counts."""
     if top < 1:
@@ -46,7 +47,7 @@ def search(
         raise InputError(f"--candidates is {candidates}, too few for the best {top} (--top).")
     check_files(queries, out, "search MODEL --corpus FILE")
     refuse_keys([key for key in overrides or () if key in _UNUSED_KEYS], "search")
-    searcher = Searcher.open(model, rerank, candidates, overrides or {})
+    searcher = Searcher.open(model, rerank, candidates, overrides or {}, int8=int8)
     searcher = dataclasses.replace(searcher, candidates=max(searcher.candidates, top))
     settings = searcher.predictors[0].settings
     named = settings["data.text_columns"] if settings.is_set("data.text_columns") else ()

@@ -134,11 +134,11 @@ class Embed(PairTask):
                 f"on, too few for a batch of {self.batch_size:,}. A pair's negatives are the "
                 "others in its batch, so add pairs or lower train.batch_size."
             )
-        return dataclasses.replace(
-            self,
-            texts_per_pair=2 + max(negatives, default=0),
-            has_scored_dev=dev[0].score is not None,
-        )
+        texts = 2 + max(negatives, default=0)
+        return dataclasses.replace(self.judged_on(dev), texts_per_pair=texts)
+
+    def judged_on(self, dev: Sequence[Pair]) -> Self:
+        return dataclasses.replace(self, has_scored_dev=dev[0].score is not None)
 
     def _check_scores(self, first: Pair) -> None:
         if first.score is not None and self.min_score is None:

@@ -105,8 +105,11 @@ class Rerank(PairTask):
             )
         # Soft targets are numbers to be met, which a weight would shift.
         balance = targets.count(0) / targets.count(1) if set(targets) == {0, 1} else 1
+        return dataclasses.replace(self.judged_on(dev), positive_weight=max(1.0, balance))
+
+    def judged_on(self, dev: Sequence[Pair]) -> Self:
         ranks = dev[0].score is None or _can_be_ranked(graded(dev, self.min_score))
-        return dataclasses.replace(self, positive_weight=max(1.0, balance), ranks_dev=ranks)
+        return dataclasses.replace(self, ranks_dev=ranks)
 
     def _single_texts(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Each text with its query, and with its target as the score."""

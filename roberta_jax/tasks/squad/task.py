@@ -46,6 +46,7 @@ class Squad(Supervised[Question]):
 
     fields = Fields(by_slot=NOT_HERE)
     metric = "f1"
+    full_score = 100.0
     predictions_suffix = ".json"
     adapts_papers_recipe = True
 

@@ -1,0 +1,1 @@
+"""Make an export's ONNX files. Only this folder needs the extra [onnx]."""
