@@ -34,9 +34,10 @@ class StderrHandler(logging.Handler):
 
 def watched_console() -> Console | None:
     """The terminal or notebook, if there is one and progress is wanted."""
+    if not logger.isEnabledFor(logging.INFO):
+        return None
     console = Console(stderr=True)
-    is_watched = (console.is_terminal or console.is_jupyter) and logger.isEnabledFor(logging.INFO)
-    return console if is_watched else None
+    return console if console.is_terminal or console.is_jupyter else None
 
 
 @contextlib.contextmanager

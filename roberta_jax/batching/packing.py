@@ -20,6 +20,8 @@ MIN_FOOTPRINT = 8
 PREDICTION_LENGTHS = (128, 256, 384, 512)
 # On a CPU, attention costs enough for many short texts to repay compiling this too.
 SHORT_ROW, SHORT_TEXT, MANY_SHORT_TEXTS = 64, 32, 512
+# For a call to a CPU whose few tokens all fit in one row. Its time follows the row's length.
+LONE_LENGTHS = (16, 24, 32, 48, 64, 96)
 UNPACKED_LENGTHS = (SHORT_ROW, *PREDICTION_LENGTHS)
 # Every ladder goes on with these.
 LONG_LENGTHS = (768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
@@ -75,19 +77,45 @@ def prediction_batches(
     sequences: Sequence[Encoded], fields: Fields, capacity: Capacity, max_rows: int, pack: bool
 ) -> Iterator[tuple[list[list[int]], Batch]]:
     """Yield batches, longest sequences first, with each row's indices into `sequences`."""
-    lengths = row_lengths(PREDICTION_LENGTHS if pack else UNPACKED_LENGTHS, capacity.max_length)
-    sizes = [*map(footprint, sequences)]
+    sizes, lengths = [*map(footprint, sequences)], _prediction_lengths(capacity, pack)
     waiting = Waiting(sizes)
     has_short_rows = capacity.is_cpu and sum(x <= SHORT_TEXT for x in sizes) >= MANY_SHORT_TEXTS
+    if pack or len(sizes) == 1:
+        lengths = [*(x for x in _lone_lengths(capacity, pack) if x >= sum(sizes)), *lengths]
     while waiting.longest:
         length = lengths[bisect.bisect_left(lengths, waiting.longest)]
         if has_short_rows and waiting.longest <= SHORT_TEXT:
             length = min(length, SHORT_ROW)
-        per_shard = min(capacity.rows_per_shard(length), math.ceil(max_rows / capacity.shards))
+        full = _full_batch(capacity, length, max_rows)
         rows: list[list[int]] = []
-        while waiting.longest and len(rows) < per_shard * capacity.shards:
+        while waiting.longest and len(rows) < full:
             rows.append(waiting.take_row(length, pack))
-        # A handful of inputs should not pay for a full batch.
-        count = capacity.shards * (1 if len(rows) <= capacity.shards else per_shard)
-        filled = [[sequences[index] for index in row] for row in rows]
-        yield rows, fill_batch(filled, count, length, fields)
+        # A few rows should not pay for a full batch. One alone takes a CPU under twice its share.
+        few = max(capacity.shards, full // 2 if capacity.is_cpu else 0)
+        count = capacity.shards if len(rows) <= few else full
+        for first in range(0, len(rows), count):
+            own = rows[first : first + count]
+            filled = [[sequences[index] for index in row] for row in own]
+            yield own, fill_batch(filled, count, length, fields)
+
+
+def prediction_shapes(capacity: Capacity, max_rows: int, pack: bool) -> list[tuple[int, int]]:
+    """The rows and length of every batch that `prediction_batches` can give."""
+    lengths = _prediction_lengths(capacity, pack)
+    lengths += [min(SHORT_ROW, lengths[0])] if capacity.is_cpu else []
+    small = {(capacity.shards, x) for x in (*_lone_lengths(capacity, pack), *lengths)}
+    return sorted(small | {(_full_batch(capacity, x, max_rows), x) for x in lengths})
+
+
+def _prediction_lengths(capacity: Capacity, pack: bool) -> list[int]:
+    return row_lengths(PREDICTION_LENGTHS if pack else UNPACKED_LENGTHS, capacity.max_length)
+
+
+def _lone_lengths(capacity: Capacity, pack: bool) -> list[int]:
+    shortest_usual = _prediction_lengths(capacity, pack)[0]
+    return [x for x in LONE_LENGTHS if x < shortest_usual and capacity.is_cpu]
+
+
+def _full_batch(capacity: Capacity, length: int, max_rows: int) -> int:
+    per_shard = min(capacity.rows_per_shard(length), math.ceil(max_rows / capacity.shards))
+    return per_shard * capacity.shards

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from roberta_jax.batching.encoded import Encoded, Fields, Outputs
-from roberta_jax.batching.packing import places, prediction_batches
+from roberta_jax.batching.packing import fill_batch, places, prediction_batches, prediction_shapes
 from roberta_jax.batching.shapes import Capacity
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.training.forward import Forward
@@ -34,6 +34,10 @@ class SequenceRunner:
                         select(outputs.by_token, (row, tokens)),
                     )
         return results
+
+    def warm_up(self, parameters: Parameters) -> None:
+        for rows, length in prediction_shapes(self._capacity, self._max_rows, self._pack):
+            self._forward.compile(parameters, fill_batch([], rows, length, self._fields))
 
 
 def select(arrays: Any, index: tuple) -> Any:

@@ -82,6 +82,8 @@ class Devices:
 
     def place_rows(self, batch: Batch) -> Batch:
         """For a batch that every host holds whole."""
+        if self.mesh.size == 1:  # A jitted function places it sooner.
+            return batch
         return {name: _place_whole(array, self.sharding(BATCH)) for name, array in batch.items()}
 
     def local_rows(self, rows: int) -> NDArray[np.int64]:

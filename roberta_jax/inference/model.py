@@ -70,6 +70,10 @@ class Model:
             return self._runtime.model.bind(self._parameters)
         return self._encoder.bind(self._parameters["encoder"])
 
+    def warm_up(self) -> None:
+        """Compile the model's own task for every shape of batch, so that no later call waits."""
+        self._predictor.runner.run_sequences.warm_up(self._predictor.parameters)
+
     def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:
         """Token ids, with the special tokens."""
         tokenizer = self._stored.tokenizer

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
@@ -20,7 +22,7 @@ from roberta_jax.inference.settings import (
     settings_as,
     with_inference_overrides,
 )
-from roberta_jax.model.blueprint import Parameters
+from roberta_jax.model.blueprint import Parameters, with_layers_apart
 from roberta_jax.model.heads.masked_lm import MaskedLM
 from roberta_jax.runs.config import ConfigSource, task_option
 from roberta_jax.runs.configured import own_head, task_for
@@ -141,7 +143,10 @@ class Predictor:
         shared = {"encoder": self.sharing.device_parameters["encoder"]} if self.sharing else {}
         stored = on_every_host("reading the model", lambda: self.model.parameters)
         own = {name: part for name, part in stored.items() if name not in shared}
-        return shared | self.runtime.devices.place_parameters(own)
+        devices = self.runtime.devices
+        if self.runtime.capacity.is_cpu and devices.mesh.size == 1:
+            return shared | jax.device_put(with_layers_apart(own), devices.sharding())
+        return shared | devices.place_parameters(own)
 
     @functools.cached_property
     def runner(self) -> PredictionRunner:

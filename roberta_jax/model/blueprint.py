@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import PRNGKeyArray
 
@@ -39,4 +40,23 @@ class Blueprint:
         return sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
 
     def bind(self, parameters: Parameters) -> Any:
-        return nnx.merge(self.graph, parameters)
+        return nnx.merge(self.graph, jax.tree.map(_joined, parameters, is_leaf=_is_apart))
+
+
+def with_layers_apart(parameters: Parameters) -> Parameters:
+    """A tuple in place of each stack of layers, which a CPU would copy apart in every call.
+
+    `bind` stacks them, and the compiler cancels that against the model's own unstacking.
+    """
+    encoder = parameters.get("encoder", {})
+    if "layers" not in encoder:
+        return parameters
+    return parameters | {"encoder": encoder | {"layers": jax.tree.map(tuple, encoder["layers"])}}
+
+
+def _is_apart(part: Any) -> bool:
+    return isinstance(part, tuple)
+
+
+def _joined(part: Any) -> Any:
+    return jnp.stack(part) if _is_apart(part) else part

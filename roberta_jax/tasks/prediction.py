@@ -80,6 +80,8 @@ class PredictionRunner:
         It must not read ahead of a source that waits for the answers before it gives more.
         """
         total = len(examples) if isinstance(examples, Sequence) else total
+        if total is not None and total <= chunk_size:  # A thread would only cost time.
+            reads_ahead = False
         remaining, done = iter(examples), 0
         chunks = iter(lambda: list(itertools.islice(remaining, chunk_size)), [])
         in_turn = ((chunk, self._encode(chunk)) for chunk in chunks)

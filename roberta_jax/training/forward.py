@@ -50,6 +50,12 @@ class Forward:
             if running:
                 yield _fetch(*running.pop())
 
+    def compile(self, parameters: Parameters, batch: Batch) -> None:
+        """For batches of this shape, without running one."""
+        self._note_shape(batch["input_ids"].shape)
+        with jax.set_mesh(self.devices.mesh):
+            self._jitted.lower(parameters, self.devices.place_rows(batch)).compile()
+
     def _note_shape(self, shape: tuple[int, ...]) -> None:
         if not self._compiled_shapes:
             logger.info("Compiling the model for prediction.")
