@@ -118,7 +118,6 @@ def dynamic_int8(export: str, side: str) -> Answer:
 
     graph = onnx.load(f"{export}/onnx/model.onnx")
     names, output = [x.name for x in graph.graph.input], graph.graph.output[-1].name
-    graph.graph.ClearField("value_info")
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder, "model.onnx")
         quantize_dynamic(graph, path, per_channel=True, reduce_range=True)

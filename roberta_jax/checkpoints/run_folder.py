@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from roberta_jax.checkpoints.orbax_store import CheckpointStore
 from roberta_jax.checkpoints.read_errors import exists, reaching
 from roberta_jax.checkpoints.stage import Stage
 from roberta_jax.checkpoints.staged_folder import STAGES_FILE
@@ -131,6 +130,9 @@ def is_run_folder(path: Path) -> bool:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
+        # Orbax is slow to import, and an export answers without it.
+        from roberta_jax.checkpoints.orbax_store import CheckpointStore
+
         self.path = path
         self.checkpoints = CheckpointStore(path / "checkpoints")
 

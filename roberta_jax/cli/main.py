@@ -84,11 +84,8 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
     stdout = sys.stdout
     # Libraries and config files print too. `augment` alone writes its own result.
     with contextlib.redirect_stdout(stdout if command == "augment" else sys.stderr):
-        if owns_process and command in _COMPUTING:
-            process.tune_for_cpu()
-        if command in (*_COMPUTING, "export", "plan") or (command == "inspect" and "init" in given):
-            process.set_up_jax(given.get("workdir", ""))
-        workflow = getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
+        with process.importing() if owns_process else contextlib.nullcontext():
+            workflow = _workflow(command, given, owns_process)
         result = workflow(**given)
         if command in ("evaluate", "finetune") and stdout.isatty() and sys.stderr.isatty():
             # These would fill the screen, and `evaluate` shows them as tables.
@@ -101,6 +98,14 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
             logger.info(next_steps(command, given))
     stdout.flush()
     return FAILED if command == "check" and not result["passed"] else 0
+
+
+def _workflow(command: str, given: dict[str, Any], owns_process: bool) -> Callable[..., Any]:
+    if owns_process and command in _COMPUTING:
+        process.tune_for_cpu()
+    if command in (*_COMPUTING, "export", "plan") or (command == "inspect" and "init" in given):
+        process.set_up_jax(given.get("workdir", ""))
+    return getattr(roberta_jax, "train_tokenizer" if command == "tokenizer" else command)
 
 
 def _print(result: Any, file: TextIO, indent: int | None) -> None:

@@ -1,6 +1,7 @@
 """Process-wide settings. They belong to the command line; the library does not make them."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -77,6 +78,17 @@ def tune_for_cpu() -> None:
         keep_freed_memory()
         # Steps that overlap would each take scratch memory of their own.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Modules stay for good, so the collector need not search them, now or at the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def set_up_jax(workdir: str = "") -> None:

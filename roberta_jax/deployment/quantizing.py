@@ -19,14 +19,14 @@ from roberta_jax.inference.onnx_heads import Arrays, Run
 # Without VNNI, a CPU adds two products of a uint8 and a weight in 16 bits. Up to here they fit.
 LARGEST_WEIGHT = 63
 LARGEST_VALUE, ZERO = 127, 128
-# Keeps the scale of a token of zeros above zero.
+# Keeps the scale of a vector of zeros above zero.
 _TINY = np.float32(1e-20)
+# The standard's MatMulInteger needs two more passes over each result, which take a fifth longer.
+_RUNTIMES_OWN = "com.microsoft"
 _IN_A_LAYER = re.compile(r"\.layers?\.\d+\.")
 _CONSTANTS = {
     "int8/last_axis": np.array([-1]),
     "int8/step": np.float32(1 / LARGEST_VALUE),
-    "int8/tiny": _TINY,
-    "int8/one": np.float32(1),
     "int8/zero": np.uint8(ZERO),
 }
 
@@ -87,7 +87,8 @@ def quantized(model: onnx.ModelProto, results: Collection[str]) -> onnx.ModelPro
     used, old = {name for node in rewrite.nodes for name in node.input}, model.graph
     weights = [tensor for name, tensor in rewrite.weights.items() if name in used]
     graph = helper.make_graph(rewrite.nodes, old.name, old.input, old.output, weights)
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    opsets = [*model.opset_import, helper.make_opsetid(_RUNTIMES_OWN, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)
 
 
 class _Rewrite:
@@ -104,8 +105,8 @@ class _Rewrite:
     def product(self, node: onnx.NodeProto) -> None:
         tokens, token_scales = self._tokens(node.input[0])
         weights, weight_scales = self._matrix(node.input[1], 0, LARGEST_WEIGHT)
-        sums = self._add("MatMulInteger", tokens, weights, "int8/zero")
-        scaled = self._add("Mul", self._add("Cast", sums, to=TensorProto.FLOAT), weight_scales)
+        operands = tokens, weights, "int8/step", weight_scales, "int8/zero"
+        scaled = self._add("MatMulIntegerToFloat", *operands, domain=_RUNTIMES_OWN)
         self._add("Mul", scaled, token_scales, result=node.output[0])
 
     def lookup(self, node: onnx.NodeProto) -> None:
@@ -117,13 +118,14 @@ class _Rewrite:
         """Queries, keys and values share theirs."""
         if x not in self._rounded:
             largest = self._add("ReduceMax", self._add("Abs", x), "int8/last_axis")
-            scales = self._add("Mul", self._add("Max", largest, "int8/tiny"), "int8/step")
-            steps = self._add("Div", x, scales)
-            self._rounded[x] = self._add("QuantizeLinear", steps, "int8/one", "int8/zero"), scales
+            # Whatever the division makes of a token of zeros is multiplied by zero again.
+            unit = self._add("Div", x, largest)
+            self._rounded[x] = self._add("QuantizeLinear", unit, "int8/step", "int8/zero"), largest
         return self._rounded[x]
 
     def _matrix(self, name: str, axis: int, largest: int) -> tuple[str, str]:
         steps, scales = _in_steps(numpy_helper.to_array(self.weights[name]), axis, largest)
+        scales = scales[0] if axis == 0 else scales
         names = f"{name}/int8", f"{name}/scales"
         for own, array in zip(names, (steps.astype(np.int8), scales), strict=True):
             self.weights[own] = numpy_helper.from_array(array, own)

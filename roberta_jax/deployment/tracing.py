@@ -13,8 +13,8 @@ import transformers
 
 from roberta_jax.inference.onnx_heads import Signature
 
-# The oldest that PyTorch writes, so that old runtimes read it too.
-OPSET = 18
+# The first with GELU as one operator. ONNX Runtime reads it from version 1.17.
+OPSET = 20
 # PyTorch takes a size of 1, or two equal sizes, for a fact about every input.
 _TRACED_SIZES = {"batch": 2, "choices": 3, "length": 7}
 
@@ -36,6 +36,8 @@ def trace(folder: str, signature: Signature) -> onnx.ModelProto:
             verbose=False,
         )
     model = program.model_proto
+    # Knowing the shapes, ONNX Runtime fuses each norm with its sum into a far slower kernel.
+    model.graph.ClearField("value_info")
     _name_by_module(model.graph)
     _forget_source_lines(model.graph)
     return model
@@ -86,7 +88,7 @@ def _name_by_module(graph: onnx.GraphProto) -> None:
 
 def _forget_source_lines(graph: onnx.GraphProto) -> None:
     """They name the folders of the machine that traced it."""
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+    for part in (graph, *graph.node, *graph.input, *graph.output):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
 

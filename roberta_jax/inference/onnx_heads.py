@@ -33,8 +33,8 @@ class Signature(abc.ABC):
 
     outputs: ClassVar[tuple[str, ...]] = ("logits",)
     token_axes: ClassVar[tuple[str, ...]] = ("batch", "length")
-    # More would leave the CPU's caches, and run no faster.
-    tokens_per_call: ClassVar[int] = 1024
+    # In one call. More would leave a core's cache, and run slower.
+    tokens_per_core: ClassVar[int] = 256
 
     @property
     def input_axes(self) -> dict[str, tuple[str, ...]]:
@@ -93,7 +93,7 @@ class _Span(Signature):
 
 
 class _Masks(Signature):
-    tokens_per_call = 1  # The file scores the whole vocabulary at every position.
+    tokens_per_core = 0  # The file scores the whole vocabulary at every position.
 
     def call(self, run: Run, input_ids: NDArray, example_ids: NDArray, *rest: Any) -> Any:
         inputs, positions = self.inputs(input_ids, example_ids), rest[0]

@@ -64,7 +64,7 @@ class OnnxRunner:
     ) -> None:
         self._outputs = functools.partial(outputs, functools.partial(signature.call, run))
         self._fields, self._max_length = fields, max_length
-        self._max_tokens, self._max_rows = signature.tokens_per_call, max_rows
+        self._max_tokens, self._max_rows = signature.tokens_per_core * joblib.cpu_count(), max_rows
 
     def __call__(self, parameters: Parameters, sequences: Sequence[Encoded]) -> list[Outputs]:
         """The file has its own parameters."""

@@ -3,14 +3,14 @@
 import collections
 from collections.abc import Hashable, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 # Where a few answers serve many questions, whole groups would leave a dev set of one or two.
 MAX_GROUP_SHARE, SMALL_GROUP = 0.01, 10
 
 
 def linked_groups(pairs: Sequence[Sequence[str]]) -> list[Hashable]:
     """Pairs that share a text, directly or through others, are one group unless that is large."""
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and only for training.
+
     texts = DisjointSet(text for pair in pairs for text in pair)
     for pair in pairs:
         texts.merge(*pair)
