@@ -15,6 +15,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
 os.environ.update(
     JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="3"
 )
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parent.parent / ".jax_cache")

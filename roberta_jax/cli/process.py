@@ -113,6 +113,9 @@ def set_up_jax(workdir: str = "") -> None:
     with contextlib.suppress(OSError):  # A home that cannot be written only costs time.
         os.makedirs(folder, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", folder)
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            # A small model compiles for one text within JAX's usual limit of a second.
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @contextlib.contextmanager

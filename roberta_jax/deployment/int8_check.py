@@ -26,8 +26,9 @@ from roberta_jax.tasks.supervised import Supervised
 logger = logging.getLogger(__name__)
 
 MOST_POINTS_LOST = 0.5
-# A score on few rows can hold by luck, so outputs must also stay this near, while a choice is left.
-MOST_DRIFT = 0.1
+# A score on few or easy rows can hold by luck, so the outputs must stay near as well. The first
+# limit holds while more products can be left in float32, and the second in any case.
+GOOD_DRIFT, MOST_DRIFT = 0.1, 0.25
 # Of the products, the shares that stay in float32. Beyond the last, int8 would gain little.
 _SHARES = (0, 1 / 8, 1 / 4, 1 / 2)
 _DRIFT_SEQUENCES, _RANKING_TOKENS = 256, 1024
@@ -42,7 +43,7 @@ class Int8Check:
     def write_best(self, graph: onnx.ModelProto, exact: Run, path: Path) -> Int8Scores:
         """Writes the fastest file that is good enough, or none. `exact` runs `graph`."""
         task, sequences = self._task, self._some_sequences()
-        logger.info(f"Scoring float32 and int8 on {len(self.examples):,} examples.")
+        logger.info("Scoring float32 and int8.")
         expected, before = self._outputs(exact, sequences), self._score(exact)
         ranked = self._ranked(graph, sequences, path)
         for share in _SHARES:
@@ -50,21 +51,23 @@ class Int8Check:
             run = save_and_open(quantized(graph, ranked[kept:]), path)
             drift = _drift(self._outputs(run, sequences), expected)
             tried = f"With {len(ranked) - kept} of {len(ranked)} products in int8"
-            if drift > MOST_DRIFT and share != _SHARES[-1]:
+            if drift > GOOD_DRIFT and share != _SHARES[-1]:
                 logger.info(f"{tried}, the outputs drift by {drift:.0%}.")
                 continue
             after = self._score(run)
             lost = 100 * (before - after) / task.full_score
-            outcome = f"{tried}, {task.metric} goes from {before:.4f} to {after:.4f}"
-            logger.info(f"{outcome}.")
-            if round(lost, 6) <= MOST_POINTS_LOST:
+            outcome = (
+                f"{tried}, the outputs drift by {drift:.0%}, and {task.metric} goes from "
+                f"{before:.4f} to {after:.4f} on {len(self.examples):,} examples."
+            )
+            logger.info(outcome)
+            if round(lost, 6) <= MOST_POINTS_LOST and drift <= MOST_DRIFT:
                 scores = task.metric, len(self.examples), before, after, lost
                 return Int8Scores(*scores, drift, len(ranked), kept)
         delete(path)
-        rows = f"{len(self.examples):,} examples"
         raise RunError(
-            f"No int8 file was written, because it may lose at most {MOST_POINTS_LOST} points. "
-            f"{outcome} on {rows}."
+            f"No int8 file was written: it may lose {MOST_POINTS_LOST} points, and drift by "
+            f"{MOST_DRIFT:.0%}. {outcome}"
         )
 
     @property

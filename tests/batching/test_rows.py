@@ -8,7 +8,7 @@ import pytest
 
 from roberta_jax.batching.encoded import Encoded, Fields
 from roberta_jax.batching.layouts import Layouts
-from roberta_jax.batching.packing import prediction_batches
+from roberta_jax.batching.packing import prediction_batches, prediction_shapes
 from roberta_jax.batching.rows import Waiting, pack_rows
 from roberta_jax.batching.shapes import Capacity, Shape
 
@@ -67,3 +67,21 @@ def test_a_micro_batch_may_be_empty():
 def test_many_short_texts_are_predicted_in_short_rows(count, capacity, length):
     batches = prediction_batches([Encoded([5] * 16)] * count, Fields(), capacity, 4096, True)
     assert {batch["input_ids"].shape[1] for _, batch in batches} == {length}
+
+
+@pytest.mark.parametrize(("sizes", "length"), [([5], 16), ([17], 24), ([20, 20], 48), ([97], 128)])
+def test_a_few_short_texts_get_one_short_row(sizes, length):
+    batches = prediction_batches([Encoded([5] * x) for x in sizes], Fields(), CPU, 4096, True)
+    assert [batch["input_ids"].shape for _, batch in batches] == [(1, length)]
+
+
+def test_every_shape_of_a_prediction_is_known_beforehand():
+    rng = random.Random(0)
+    for _ in range(200):
+        longest, pack = rng.choice([10, 50, 100, 512, 1000]), rng.random() < 0.7
+        capacity = Capacity(rng.choice([1, 2]), longest, 2048, is_cpu=rng.random() < 0.7)
+        top, rows = min(longest, rng.choice([20, 1000])), rng.choice([4, 4096])
+        sequences = [Encoded([5] * rng.randint(1, top)) for _ in range(rng.choice([1, 3, 30, 600]))]
+        batches = prediction_batches(sequences, Fields(), capacity, rows, pack)
+        shapes = {batch["input_ids"].shape for _, batch in batches}
+        assert shapes <= set(prediction_shapes(capacity, rows, pack))
