@@ -96,7 +96,7 @@ def _summary(model: StoredModel, head: Head) -> str:
 
 def _onnx_use(model: StoredModel, head: Head, onnx: OnnxReport) -> str:
     return (
-        f"This needs only `pip install onnxruntime tokenizers numpy`.\n\n"
+        f"This needs only `pip install onnxruntime 'tokenizers<1' numpy`.\n\n"
         f"```python\n{onnx_snippet(model, head, onnx.max_length)}```\n\n"
         f"On random tokens, `{FLOAT_FILE}` differed from the model by at most "
         f"{onnx.largest_difference:.0e}, as a share of its largest output where that exceeds 1."
