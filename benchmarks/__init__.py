@@ -1,1 +1,1 @@
-"""Measurements; docs/performance.md has their commands and results."""
+"""Measurements; docs/figures.md and README.md here have their commands and results."""

@@ -153,7 +153,7 @@ def test_the_defaults_beat_the_majority_on_an_easy_task(tmp_path, seed):
 
 
 def test_a_published_squad_model_with_only_vocab_and_merges(data, tmp_path):
-    """One article; docs/verification.md has a run on the whole dev set."""
+    """One article; docs/figures.md has a run on the whole dev set."""
     articles = json.loads((data / "squad" / "dev-v2.0.rebuilt.json").read_text())["data"][:1]
     (tmp_path / "dev.json").write_text(json.dumps({"data": articles}))
     scores = roberta_jax.evaluate("deepset/roberta-base-squad2", tmp_path / "dev.json")
