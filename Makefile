@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick slow lint acceptance
+.PHONY: demo test quick slow lint acceptance docs
 
 # This environment has no accelerator's plug-in, and a GPU that is left unused is an error.
 export JAX_PLATFORMS ?= cpu
@@ -26,6 +26,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The reference of commands and keys, from the code.
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 # Real models need the optimisations that tests/conftest.py turns off.
 acceptance: .venv/installed-slow

@@ -8,7 +8,7 @@ PYTORCH = ["torch>=2.13", "transformers>=5"]
 
 setup(
     name="roberta-jax",
-    version="0.1.0",
+    version="0.3.0",
     description="Train a RoBERTa encoder on JAX, from raw text to an exported model.",
     license="Apache-2.0",
     python_requires=">=3.11",

@@ -1,4 +1,4 @@
-"""The keys that every preset has; docs/configuration.md explains them."""
+"""The keys that every preset has; meanings.py explains them."""
 
 import collections
 from typing import Any

@@ -79,6 +79,10 @@ _SWEEPS = {
         _finetuning(f"glue:{task}", [0], overrides={"train.epochs": 5})
         for task in ("mrpc", "stsb", "rte")
     ],
+    # The presets are the paper's recipes (its Table 10), so there is no grid.
+    "squad": [_finetuning(task, FIVE_SEEDS) for task in ("squad:v1", "squad:v2")],
+    # The paper reports RACE's test set, which `--test DATA/RACE/test` scores.
+    "race": [_finetuning("race", FIVE_SEEDS)],
     "masking": _at_paper_size(_MASKINGS, published.MASKING),
     # Static masks first repeat in the eleventh epoch; the paper trains for forty.
     "masking-small": _from_one_start(

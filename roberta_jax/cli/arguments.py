@@ -24,8 +24,8 @@ _WORKDIR = "the run's own folder, for its checkpoints and metrics"
 _SHEET = ".csv, .tsv, .xlsx, .jsonl or .parquet"
 _TASK = "a preset, or the FILE.py of your own task (default: the model's)"
 _OVERRIDES = (
-    "--config.KEY=VALUE changes a setting. `roberta-jax settings PRESET` lists the\n"
-    "keys, and docs/configuration.md explains them.\n\n"
+    "--config.KEY=VALUE changes a setting. `roberta-jax settings PRESET` lists and\n"
+    "explains the keys, as docs/configuration.md does.\n\n"
 )
 
 
@@ -186,9 +186,14 @@ def build_parser() -> argparse.ArgumentParser:
     augment.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     augment.add_argument("--header", action="store_true", help="with columns given by position")
 
-    settings = command("settings", "List the presets, or one's keys and values.", False)
+    settings = command("settings", "List the presets, or one's keys, values and meanings.", False)
     settings.add_argument(
         "config", nargs="?", default=None, metavar="PRESET", help="or FILE.py[:VARIANT]"
+    )
+    settings.add_argument(
+        "--meanings",
+        action="store_true",
+        help="add meanings to the JSON (a terminal shows a table)",
     )
 
     plan = command("plan", "Compile a train step; report its memory and estimate its hours.")

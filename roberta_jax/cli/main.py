@@ -86,8 +86,14 @@ def _dispatch(words: list[str], owns_process: bool) -> int:
     with contextlib.redirect_stdout(stdout if command == "augment" else sys.stderr):
         with process.importing() if owns_process else contextlib.nullcontext():
             workflow = _workflow(command, given, owns_process)
+        is_watched = stdout.isatty() and sys.stderr.isatty()
+        if command == "settings" and given["config"] and is_watched:
+            from roberta_jax.cli.settings_table import show_settings
+
+            show_settings(workflow(**given | {"meanings": True}), stdout)
+            return 0
         result = workflow(**given)
-        if command in ("evaluate", "finetune") and stdout.isatty() and sys.stderr.isatty():
+        if command in ("evaluate", "finetune") and is_watched:
             # These would fill the screen, and `evaluate` shows them as tables.
             result = {key: x for key, x in result.items() if not key.endswith(_TABLES)}
         is_for_reading = stdout.isatty() or "show" in given or command == "settings"

@@ -5,13 +5,17 @@ import importlib.metadata
 import itertools
 import json
 import shlex
+import sys
 import types
 
 import pytest
 
+import roberta_jax
 from roberta_jax import InputError
 from roberta_jax.cli.arguments import build_parser
 from roberta_jax.cli.main import main
+from roberta_jax.configs import classify
+from roberta_jax.configs.meanings import MEANINGS, OWN_KEY
 from roberta_jax.progress import Pace, note_compiling
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.dev_set import DevSet
@@ -49,6 +53,34 @@ def test_presets_and_their_settings_are_listed(capsys):
     assert main(["settings", "glue:mrpc", "--config.seed=3"]) == 0
     listed = json.loads(capsys.readouterr().out)
     assert (listed["optimizer.learning_rate"], listed["seed"]) == (1e-5, 3)
+
+
+def test_settings_explains_each_key_when_asked(capsys):
+    assert main(["settings", "pretrain:modern-stages", "--meanings"]) == 0
+    explained = json.loads(capsys.readouterr().out)
+    values = json.loads(json.dumps(roberta_jax.settings("pretrain:modern-stages")))
+    assert explained == {key: {"value": x, "meaning": MEANINGS[key]} for key, x in values.items()}
+    assert main(["settings", "--meanings"]) == 2
+
+
+def test_a_key_of_your_own_does_not_borrow_a_meaning():
+    config = classify.get_config()
+    config.task_class, config.data.temperature = object, 2.0
+    explained = roberta_jax.settings(config, meanings=True)
+    assert explained["data.temperature"] == {"value": 2.0, "meaning": OWN_KEY}
+
+
+def test_a_terminal_shows_the_settings_as_a_table(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    assert main(["settings", "classify", "--config.data.sheet=[red]"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert f'data.sheet "[red]" {MEANINGS["data.sheet"]}' in shown
+    assert main(["settings", "pretrain:modern-stages"]) == 0
+    assert "stages.long.data.max_length=8192\n" in capsys.readouterr().out
+    assert main(["settings"]) == 0
+    assert "classify" in json.loads(capsys.readouterr().out)["presets"]
 
 
 @pytest.mark.parametrize(

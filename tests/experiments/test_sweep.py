@@ -245,6 +245,24 @@ def test_the_batch_sweep_is_the_papers_table():
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "task", "recipe", "files"),
+    [
+        ("squad", "squad:v1", (1.5e-5, 48, 0.01, 2), ("train-v1.1.json", "dev-v1.1.json")),
+        ("squad", "squad:v2", (1.5e-5, 48, 0.01, 2), ("train-v2.0.json", "dev-v2.0.json")),
+        ("race", "race", (1e-5, 16, 0.1, 4), ("RACE", "")),
+    ],
+)
+def test_the_squad_and_race_sweeps_are_the_papers_recipes(name, task, recipe, files):
+    runs = [run for run in planned_runs(name) if run.stage.config == task]
+    jobs = [kind_of(x)(x, as_path("absent"), "data", None, "model", {}, "utf-8") for x in runs]
+    keys = ("optimizer.learning_rate", "train.batch_size", "optimizer.weight_decay", "train.epochs")
+    assert [job.settings.seed for job in jobs] == [0, 1, 2, 3, 4]
+    for job in jobs:
+        assert tuple(job.settings[key] for key in keys) == recipe
+        assert (os.path.basename(job.data), os.path.basename(job.dev or "")) == files
+
+
 def test_the_glue_sweep_is_the_papers_grid():
     runs = [run for run in planned_runs("glue") if run.stage.config == "glue:rte"]
     assert {tuple(run.varied.values()) for run in runs} == {

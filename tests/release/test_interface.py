@@ -59,9 +59,3 @@ def test_the_interface_is_the_promised_one():
         promised |= {(owner, name) for name in names.split()}
     assert not promised - interface(), "Users' programs rely on these."
     assert not interface() - promised, "Add these to interface.txt; they then stay for good."
-
-
-def test_every_config_key_is_documented():
-    manual = (pathlib.Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    keys = {key for name in preset_names() for key in resolve_settings(name).values} - {"task"}
-    assert not [x for x in keys if f"`{x}`" not in manual and f"`{x.split('.')[-1]}`" not in manual]
