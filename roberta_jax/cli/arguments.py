@@ -180,7 +180,7 @@ def build_parser() -> argparse.ArgumentParser:
     augment.add_argument(
         "--copies", type=int, metavar="N", help="beside each original (default: 1)"
     )
-    augment.add_argument("--seed", type=int)
+    augment.add_argument("--seed", type=int, help="of the random changes")
     augment.add_argument("--out", metavar="FILE", help="default: standard output")
     _add_text_columns(augment)
     augment.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")

@@ -60,12 +60,15 @@ def _checked_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Sett
     from roberta_jax.runs.config import resolve_settings, task_option
     from roberta_jax.runs.configured import check_settings
     from roberta_jax.runs.stage_settings import stage_settings
+    from roberta_jax.workflows.export import check_scoring_options
 
     name = given["command"]
     if name in ("evaluate", "predict"):
         return _inference_settings(given, overrides)
     if "task" in given:
         task_option(given["task"])
+    if name == "export":
+        check_scoring_options("int8" in given, given.get("data"), overrides)
     if name == "sweep":
         planned_runs(given["spec"])
     if name not in ("pretrain", "finetune", "prepare", "check", "plan"):

@@ -67,8 +67,8 @@ class Model:
     def module(self) -> nnx.Module:
         """The Flax NNX module: the encoder with its head, or alone if the head has no weights."""
         if self._stored.head and self._stored.head.has_weights:
-            return self._runtime.model.bind(self._parameters)
-        return self._encoder.bind(self._parameters["encoder"])
+            return self._runtime.model.bind(self._module_parameters)
+        return self._encoder.bind(self._module_parameters["encoder"])
 
     def warm_up(self) -> None:
         """Compile the model's own task for every shape of batch, so that no later call waits."""
@@ -95,7 +95,7 @@ class Model:
                 f"A text has {longest} tokens, and the model was trained on at most {trained}. "
                 "Shorten it or, to read untrained positions, load with a longer data.max_length."
             )
-        outputs = self._encoder_runner(self._parameters["encoder"], sequences)
+        outputs = self._encoder_runner(self._predictor.device_parameters["encoder"], sequences)
         return [output.by_token.astype(np.float32) for output in outputs]
 
     def embed(self, texts: Iterable[str], prompt: str | None = None) -> NDArray[np.float32]:
@@ -149,9 +149,12 @@ class Model:
     def _runtime(self) -> Runtime:
         return self._predictor.runtime
 
-    @property
-    def _parameters(self) -> Parameters:
-        return self._predictor.device_parameters
+    @functools.cached_property
+    def _module_parameters(self) -> Parameters:
+        """On a CPU, the predictor's own are laid out for compiled calls alone."""
+        if not self._runtime.capacity.is_cpu:
+            return self._predictor.device_parameters
+        return self._runtime.devices.place_parameters(self._stored.parameters)
 
     @functools.cached_property
     def _embedder(self) -> Predictor:

@@ -40,18 +40,23 @@ class Blueprint:
         return sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
 
     def bind(self, parameters: Parameters) -> Any:
-        return nnx.merge(self.graph, jax.tree.map(_joined, parameters, is_leaf=_is_apart))
+        model = nnx.merge(self.graph, jax.tree.map(_joined, parameters, is_leaf=_is_apart))
+        if any(map(_is_apart, jax.tree.leaves(parameters, is_leaf=_is_apart))):
+            getattr(model, "encoder", model).layers.set_attributes(lies_transposed=True)
+        return model
 
 
 def with_layers_apart(parameters: Parameters) -> Parameters:
-    """A tuple in place of each stack of layers, which a CPU would copy apart in every call.
+    """For a CPU, which would copy each stack of layers apart in every call, and which reads a
+    matrix sooner by its columns. A stack becomes a tuple of its layers' transposes.
 
-    `bind` stacks them, and the compiler cancels that against the model's own unstacking.
+    `bind` undoes this, and the compiler cancels that against the model's own work.
     """
     encoder = parameters.get("encoder", {})
     if "layers" not in encoder:
         return parameters
-    return parameters | {"encoder": encoder | {"layers": jax.tree.map(tuple, encoder["layers"])}}
+    layers = jax.tree.map(lambda stack: tuple(x.T.copy() for x in stack), encoder["layers"])
+    return parameters | {"encoder": encoder | {"layers": layers}}
 
 
 def _is_apart(part: Any) -> bool:
@@ -59,4 +64,4 @@ def _is_apart(part: Any) -> bool:
 
 
 def _joined(part: Any) -> Any:
-    return jnp.stack(part) if _is_apart(part) else part
+    return jnp.stack([layer.T for layer in part]) if _is_apart(part) else part

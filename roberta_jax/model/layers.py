@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from roberta_jax.model.products import matmul
 
 INITIAL_DEVIATION = 0.02
+_FEW_ROWS = range(16, 33)  # Fewer would not fill a vector register.
 
 
 def random_matrix(rows: int, columns: int, rngs: nnx.Rngs) -> Float[Array, "rows columns"]:
@@ -38,11 +39,21 @@ class Projection(Dense):
     """Within a layer, where the product is rounded to its input's type. Writing it in float32
     would take a GPU as long as computing it."""
 
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, rngs, bias)
+        self.lies_transposed = False  # Whether its kernel comes from `with_layers_apart`.
+
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         return _plus(self.without_bias(x).astype(jnp.float32), self.bias)
 
     def without_bias(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        product = matmul(x.reshape(-1, x.shape[-1]), self.kernel[...], dtype=x.dtype)
+        rows, kernel = x.reshape(-1, x.shape[-1]), self.kernel[...]
+        if self.lies_transposed and len(rows) in _FEW_ROWS and x.dtype == jnp.float32:
+            # A CPU repacks the right operand for each product, so that should be the small one.
+            # Without the barrier, XLA would swap them back.
+            product = jax.lax.optimization_barrier(matmul(kernel.T, rows, transpose_right=True)).T
+        else:
+            product = matmul(rows, kernel, dtype=x.dtype)
         return product.reshape(*x.shape[:-1], -1)
 
 

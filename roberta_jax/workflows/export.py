@@ -58,12 +58,7 @@ def export(
     """
     folder = as_path(out)
     _check_free(folder)
-    if data is not None and not int8:
-        raise InputError("--data is for scoring int8. Add --int8, or leave it out.")
-    if data is None and encoding != "utf-8":
-        raise InputError("--encoding is that of --data.")
-    idle = [key for key in overrides or () if data is None or key not in _READING_KEYS]
-    refuse_keys(idle, "`export`, which takes only the keys that say how --data is read")
+    check_scoring_options(int8, data, overrides, encoding)
     if onnx or int8:
         check_extra_is_installed()
     named = None if task is None else task_option(task)
@@ -80,6 +75,17 @@ def export(
     given = None if data is None else as_source(data, "data")
     rows = rows_for_int8(source, given, encoding) if int8 else []
     return result | _write_with_onnx(source, head, folder, rows)
+
+
+def check_scoring_options(
+    int8: bool, data: Any, overrides: Overrides | None, encoding: str = "utf-8"
+) -> None:
+    if data is not None and not int8:
+        raise InputError("--data is for scoring int8. Add --int8, or leave it out.")
+    if data is None and encoding != "utf-8":
+        raise InputError("--encoding is that of --data.")
+    idle = [key for key in overrides or () if data is None or key not in _READING_KEYS]
+    refuse_keys(idle, "`export`, which takes only the keys that say how --data is read")
 
 
 def _write_with_onnx(

@@ -51,7 +51,7 @@ def test_hidden_states_packed_and_unpacked(name, caplog):
     texts = [*support.mixed_scripts(20), *support.stories(4).split("\n\n")]
     assert [*map(ours.tokenize, texts)] == tokenizer(texts)["input_ids"]
     ids = np.array([ours.tokenize(*texts[-2:])])
-    encoder = ours._encoder.bind(ours._parameters["encoder"])
+    encoder = ours._encoder.bind(ours._module_parameters["encoder"])
     cases = {
         "packed": [*map(errors, ours.hidden_states(texts), texts)],
         "unpacked": [errors(ours.hidden_states(x)[0], x) for x in texts],
