@@ -11,6 +11,9 @@ from roberta_jax.batching.shapes import Capacity
 from roberta_jax.model.blueprint import Parameters
 from roberta_jax.training.forward import Forward
 
+# To run a longer row would take far more time than it saves.
+LONGEST_WARM_UP = 512
+
 
 class SequenceRunner:
     def __init__(
@@ -37,7 +40,11 @@ class SequenceRunner:
 
     def warm_up(self, parameters: Parameters) -> None:
         for rows, length in prediction_shapes(self._capacity, self._max_rows, self._pack):
-            self._forward.compile(parameters, fill_batch([], rows, length, self._fields))
+            batch = fill_batch([], rows, length, self._fields)
+            if length <= LONGEST_WARM_UP:  # A program's first run is slow too.
+                list(self._forward(parameters, [(None, batch)]))
+            else:
+                self._forward.compile(parameters, batch)
 
 
 def select(arrays: Any, index: tuple) -> Any:

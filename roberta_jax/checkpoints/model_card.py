@@ -96,7 +96,8 @@ def _summary(model: StoredModel, head: Head) -> str:
 
 def _onnx_use(model: StoredModel, head: Head, onnx: OnnxReport) -> str:
     return (
-        f"This needs only `pip install onnxruntime 'tokenizers<1' numpy`.\n\n"
+        f"This needs only `pip install onnxruntime 'tokenizers<1' numpy`. "
+        f"It reads the first {onnx.max_length:,} tokens of a text.\n\n"
         f"```python\n{onnx_snippet(model, head, onnx.max_length)}```\n\n"
         f"On random tokens, `{FLOAT_FILE}` differed from the model by at most "
         f"{onnx.largest_difference:.0e}, as a share of its largest output where that exceeds 1."
@@ -108,8 +109,9 @@ def _int8_scores(found: Int8Scores) -> str:
     return (
         f"`{INT8_FILE}` is smaller and faster, and is used in the same way. "
         f"{found.products - found.products_in_float32} of the layers' {found.products} products "
-        f"with weights are in int8. On {found.examples:,} examples:\n\n"
-        + _table(["Score", "float32", "int8", "Points lost"], [row])
+        f"with weights are in int8. This is what `evaluate` gives the two files on the "
+        f"{found.examples:,} examples that chose those products. On others, the loss may be "
+        "larger.\n\n" + _table(["Score", "float32", "int8", "Points lost"], [row])
     )
 
 

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import zlib
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from roberta_jax.checkpoints.pooling_files import pooling_files
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -26,6 +27,11 @@ class Outdated(InputError):
     """The folder has changed since its ONNX file was made."""
 
 
+class OnnxFiles(NamedTuple):
+    paths: list[Path]  # The graph's, and then that of its weights if they lie apart.
+    checksums_of_weights: dict[str, str]  # Of the safetensors that it was made from.
+
+
 def write_record(model: StoredModel, folder: Path) -> None:
     """`model` is the export in that folder."""
     pooling = model.required_head.text_vectors
@@ -40,34 +46,49 @@ def write_record(model: StoredModel, folder: Path) -> None:
     write_json(folder / RECORD_FILE, record)
 
 
-def find_onnx(model: StoredModel, name: str) -> list[Path]:
-    """The file of that name, and then that of its weights if it has one.
-
-    Empty unless an export wrote it for this head: another tool's file has not been checked.
-    """
+def find_onnx(model: StoredModel, name: str) -> OnnxFiles | None:
+    """None unless an export wrote that file for this head: another tool's has not been checked."""
     if not (model.head and (path := model.find_file(RECORD_FILE))):
-        return []
-    record = read_versioned(path, FORMAT_VERSION)
-    with refusing_damage(path):
-        sums, then, now = record["crc32"], record["settings"], _settings(model)
-        if record["class"] != model.head.transformers_class or name not in sums:
-            return []
-        changed = [key for key, value in then.items() if now.get(key, value) != value]
-    own = [x for x in (name, name + DATA_ENDING) if x in sums]
-    found = {x: model.find_file(x) for x in sums if x in own or x not in _GRAPH_FILES}
-    if not found[name]:
-        return []
-    changed += [x for x, file in found.items() if not file or _checksum(file) != sums[x]]
+        return None
+    try:
+        record = read_versioned(path, FORMAT_VERSION)
+        with refusing_damage(path):
+            model_class, sums, then = (
+                record["class"],
+                dict(record["crc32"]),
+                dict(record["settings"]),
+            )
+    except InputError as error:
+        raise Outdated(f"{str(error).rstrip('.')}.") from None
+    if model_class != model.head.transformers_class or not (name in sums and model.find_file(name)):
+        return None
+    now, own = _settings(model), [x for x in (name, name + DATA_ENDING) if x in sums]
+    of_weights = {x: sums[x] for x in sums if x not in _GRAPH_FILES}
+    changed = [key for key, value in then.items() if now.get(key, value) != value]
+    changed += _changed(model, of_weights | {x: sums[x] for x in own})
     if changed:
         raise Outdated(
             f"{changed[0]} of {model.name} has changed since `export` made and checked {name}."
         )
-    return [file for x in own if (file := found[x])]
+    return OnnxFiles([*filter(None, map(model.find_file, own))], of_weights)
+
+
+def check_weights(model: StoredModel, files: OnnxFiles) -> None:
+    if changed := _changed(model, files.checksums_of_weights):
+        raise Outdated(
+            f"{changed[0]} of {model.name} has changed since it was loaded. Load it again."
+        )
+
+
+def _changed(model: StoredModel, checksums: Mapping[str, str]) -> list[str]:
+    found = {name: model.find_file(name) for name in checksums}
+    return [name for name, path in found.items() if not path or _checksum(path) != checksums[name]]
 
 
 def _settings(model: StoredModel) -> dict[str, Any]:
     """Those that the graph has built in, as JSON has them."""
     settings = dataclasses.asdict(model.architecture)
+    settings["the number of labels"] = len(model.required_head.labels)
     if pooling := model.required_head.text_vectors:
         settings |= {f"the vectors' {x}": getattr(pooling, x) for x in _POOLING_IN_GRAPH}
     return json.loads(json.dumps(settings))

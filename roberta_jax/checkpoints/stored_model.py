@@ -59,6 +59,8 @@ class StoredModel:
     find_file: Callable[[str], Path | None] = lambda name: None
     is_on_hub: bool = False
     is_int8: bool = False  # Whether its int8 file was asked for.
+    # The ONNX files that are open. Copies of this model share them.
+    opened_graphs: dict[Any, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if self.tokenizer.vocab_size > self.architecture.vocab_size:

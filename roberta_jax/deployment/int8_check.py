@@ -1,13 +1,13 @@
 """Choose which products run in int8, by scoring each choice against float32 on real rows."""
 
 import dataclasses
+import functools
 import logging
 import math
 import random
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from roberta_jax.batching.encoded import Encoded
 from roberta_jax.checkpoints.onnx_report import Int8Scores
 from roberta_jax.deployment.graph_files import delete, save_and_open
+from roberta_jax.deployment.int8_rows import Int8Rows
 from roberta_jax.deployment.quantizing import most_harmed_first, quantized, showing_inputs
-from roberta_jax.errors import RunError
 from roberta_jax.inference.onnx_heads import Run, Signature
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.storage import Path
-from roberta_jax.tasks.scoring import score_examples
 from roberta_jax.tasks.supervised import Supervised
 
 logger = logging.getLogger(__name__)
@@ -34,66 +33,102 @@ _SHARES = (0, 1 / 8, 1 / 4, 1 / 2)
 _DRIFT_SEQUENCES, _RANKING_TOKENS = 256, 1024
 
 
+class Int8Refused(Exception):
+    """The message says why."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Int8Check:
-    predictor: Predictor  # Of the export.
+    exact: Predictor  # Runs `graph`.
+    graph: onnx.ModelProto
     signature: Signature
-    examples: Sequence[Any]
+    rows: Int8Rows
 
-    def write_best(self, graph: onnx.ModelProto, exact: Run, path: Path) -> Int8Scores:
-        """Writes the fastest file that is good enough, or none. `exact` runs `graph`."""
-        task, sequences = self._task, self._some_sequences()
+    def write_best(self, path: Path) -> Int8Scores:
+        """Writes the fastest file that is good enough, or none."""
         logger.info("Scoring float32 and int8.")
-        expected, before = self._outputs(exact, sequences), self._score(exact)
-        ranked = self._ranked(graph, sequences, path)
+        if shortcoming := self._exact_scores.get("warning"):
+            raise Int8Refused(f"These examples cannot show what it would lose. {shortcoming}")
+        ranked = self._most_harmed_first(path)
         for share in _SHARES:
-            kept = math.ceil(share * len(ranked))
-            run = save_and_open(quantized(graph, ranked[kept:]), path)
-            drift = _drift(self._outputs(run, sequences), expected)
-            tried = f"With {len(ranked) - kept} of {len(ranked)} products in int8"
-            if drift > GOOD_DRIFT and share != _SHARES[-1]:
+            kept, is_last = math.ceil(share * len(ranked)), share == _SHARES[-1]
+            trial = self._running(save_and_open(quantized(self.graph, ranked[kept:]), path))
+            drift = _drift(self._outputs(trial), self._exact_outputs)
+            if drift > GOOD_DRIFT and not is_last:
+                tried = f"With {len(ranked) - kept} of {len(ranked)} products in int8"
                 logger.info(f"{tried}, the outputs drift by {drift:.0%}.")
                 continue
-            after = self._score(run)
-            lost = 100 * (before - after) / task.full_score
-            outcome = (
-                f"{tried}, the outputs drift by {drift:.0%}, and {task.metric} goes from "
-                f"{before:.4f} to {after:.4f} on {len(self.examples):,} examples."
-            )
-            logger.info(outcome)
-            if round(lost, 6) <= MOST_POINTS_LOST and drift <= MOST_DRIFT:
-                scores = task.metric, len(self.examples), before, after, lost
-                return Int8Scores(*scores, drift, len(ranked), kept)
+            scores = self._scores(trial, drift, len(ranked), kept)
+            logger.info(_described(scores))
+            if not _fault(scores):
+                return scores
         delete(path)
-        raise RunError(
-            f"No int8 file was written: it may lose {MOST_POINTS_LOST} points, and drift by "
-            f"{MOST_DRIFT:.0%}. {outcome}"
+        raise Int8Refused(f"{_fault(scores)} {_described(scores)}")
+
+    def _running(self, run: Run) -> Predictor:
+        return dataclasses.replace(self.exact, given_graph=run)
+
+    def _scores(self, trial: Predictor, drift: float, products: int, kept: int) -> Int8Scores:
+        metric = self.rows.metric
+        before, after = self._exact_scores[metric], self.rows.score(trial)[metric]
+        return Int8Scores(
+            metric=metric,
+            examples=len(self.rows.examples),
+            float32=before,
+            int8=after,
+            points_lost=round(100 * (before - after) / self._task.full_score, 6),
+            drift=drift,
+            products=products,
+            products_in_float32=kept,
         )
 
     @property
     def _task(self) -> Supervised:
-        assert isinstance(task := self.predictor.task, Supervised)
-        return task.judged_on(self.examples)
+        assert isinstance(task := self.exact.task, Supervised)
+        return task
 
-    def _some_sequences(self) -> list[Encoded]:
-        encoded = self._task.encode(_sample(self.examples), self.predictor.model.tokenizer)
+    @functools.cached_property
+    def _exact_scores(self) -> dict[str, Any]:
+        return self.rows.score(self.exact)
+
+    @functools.cached_property
+    def _exact_outputs(self) -> NDArray:
+        return self._outputs(self.exact)
+
+    @functools.cached_property
+    def _sequences(self) -> list[Encoded]:
+        encoded = self._task.encode(_sample(self.rows.examples), self.exact.model.tokenizer)
         return _sample([sequence for own in encoded for sequence in own])
 
-    def _ranked(self, graph: onnx.ModelProto, sequences: list[Encoded], path: Path) -> list[str]:
-        ends = np.cumsum([len(sequence.ids) for sequence in sequences])
-        few = sequences[: np.searchsorted(ends, _RANKING_TOKENS) + 1]
+    def _most_harmed_first(self, scratch: Path) -> list[str]:
+        ends = np.cumsum([len(sequence.ids) for sequence in self._sequences])
+        few = self._sequences[: np.searchsorted(ends, _RANKING_TOKENS) + 1]
         rows = [self.signature.whole_inputs(sequence.ids) for sequence in few]
-        return most_harmed_first(graph, save_and_open(showing_inputs(graph), path), rows)
+        run = save_and_open(showing_inputs(self.graph), scratch)
+        return most_harmed_first(self.graph, run, rows)
 
-    def _outputs(self, run: Run, sequences: Sequence[Encoded]) -> NDArray:
-        """A row for each sequence or token."""
-        outputs = self.predictor.onnx_runner(run).run_sequences({}, sequences)
+    def _outputs(self, predictor: Predictor) -> NDArray:
+        """A row for each token, or else for each sequence."""
+        outputs = predictor.runner.run_sequences({}, self._sequences)
         by_token = [x.by_token for x in outputs if x.by_token is not None]
-        return np.concatenate(by_token) if by_token else np.stack(jax.tree.leaves(outputs))
+        return np.concatenate(by_token) if by_token else np.stack([x.by_slot for x in outputs])
 
-    def _score(self, run: Run) -> float:
-        task, runner = self._task, self.predictor.onnx_runner(run)
-        return float(score_examples(task, runner, {}, self.examples).scores[task.metric])
+
+def _fault(scores: Int8Scores) -> str | None:
+    """Written so that a score of NaN is one."""
+    if not scores.points_lost <= MOST_POINTS_LOST:
+        return f"It loses {scores.points_lost:.2f} points, and the limit is {MOST_POINTS_LOST}."
+    if not scores.drift <= MOST_DRIFT:
+        return f"Its outputs drift beyond the limit of {MOST_DRIFT:.0%}."
+    return None
+
+
+def _described(scores: Int8Scores) -> str:
+    return (
+        f"With {scores.products - scores.products_in_float32} of {scores.products} products in "
+        f"int8, the outputs drift by {scores.drift:.0%}, and {scores.metric} goes from "
+        f"{scores.float32:.4f} to {scores.int8:.4f} on {scores.examples:,} examples."
+    )
 
 
 def _sample(items: Sequence[Any]) -> list[Any]:
@@ -103,4 +138,4 @@ def _sample(items: Sequence[Any]) -> list[Any]:
 def _drift(found: NDArray, expected: NDArray) -> float:
     """The errors, as a share of how much the outputs differ from each other."""
     spread = np.linalg.norm(expected - expected.mean(0))
-    return float(np.linalg.norm(found - expected) / max(spread, np.finfo(np.float32).tiny))
+    return float(np.linalg.norm(found - expected) / spread) if spread else math.inf

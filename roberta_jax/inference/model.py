@@ -56,7 +56,7 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._answerer = predictor, Answerer(predictor)
         self._stored = predictor.model
-        _ = predictor.parameters  # A model that cannot be run is refused now.
+        _ = predictor.parameters  # Opens the ONNX file or reads the weights, or refuses now.
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -72,6 +72,7 @@ class Model:
 
     def warm_up(self) -> None:
         """Compile the model's own task for every shape of batch, so that no later call waits."""
+        self.tokenize("")
         self._predictor.runner.run_sequences.warm_up(self._predictor.parameters)
 
     def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:
@@ -154,7 +155,7 @@ class Model:
         """On a CPU, the predictor's own are laid out for compiled calls alone."""
         if not self._runtime.capacity.is_cpu:
             return self._predictor.device_parameters
-        return self._runtime.devices.place_parameters(self._stored.parameters)
+        return self._runtime.devices.place_parameters(self._predictor.stored_parameters)
 
     @functools.cached_property
     def _embedder(self) -> Predictor:

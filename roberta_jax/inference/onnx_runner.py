@@ -12,7 +12,7 @@ import joblib
 
 from roberta_jax.batching.encoded import Encoded, Fields, Outputs
 from roberta_jax.batching.packing import fill_batch
-from roberta_jax.batching.sequence_runner import select
+from roberta_jax.batching.sequence_runner import LONGEST_WARM_UP, select
 from roberta_jax.devices.sharding import Batch
 from roberta_jax.inference.onnx_heads import Run, Signature
 from roberta_jax.model.blueprint import Parameters
@@ -79,7 +79,8 @@ class OnnxRunner:
         return results
 
     def warm_up(self, parameters: Parameters) -> None:
-        self._outputs(fill_batch([], 1, self._max_length, self._fields, 1))
+        length = min(self._max_length, LONGEST_WARM_UP)
+        self._outputs(fill_batch([], 1, length, self._fields, 1))
 
     def _calls(self, sequences: Sequence[Encoded]) -> Iterator[tuple[int, list[int]]]:
         by_length = collections.defaultdict(list)

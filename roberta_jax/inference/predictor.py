@@ -13,9 +13,9 @@ from roberta_jax.devices.accelerators import find_devices
 from roberta_jax.devices.cluster import on_every_host
 from roberta_jax.errors import InputError
 from roberta_jax.inference.ensemble import EnsembleRunner, Models, as_ensemble, open_models
-from roberta_jax.inference.onnx_choice import onnx_files_for
+from roberta_jax.inference.onnx_choice import check_weights_are_those_opened, onnx_for
 from roberta_jax.inference.onnx_heads import Run, signature_of
-from roberta_jax.inference.onnx_runner import OnnxRunner, open_graph
+from roberta_jax.inference.onnx_runner import OnnxRunner
 from roberta_jax.inference.settings import (
     as_asked,
     inference_settings,
@@ -50,6 +50,7 @@ class Predictor:
     others: Sequence[StoredModel] = ()
     # Another predictor of the same encoder, whose arrays on the devices serve here too.
     sharing: "Predictor | None" = None
+    given_graph: Run | None = None  # On trial, in place of the folder's own.
 
     @classmethod
     def open(
@@ -130,8 +131,7 @@ class Predictor:
     @functools.cached_property
     def onnx(self) -> Run | None:
         """Runs the model's ONNX file, if that is to answer in place of JAX."""
-        files = onnx_files_for(self.model, self.settings)
-        return open_graph(*files) if files else None
+        return self.given_graph or onnx_for(self.model, self.settings)
 
     @property
     def parameters(self) -> Parameters:
@@ -139,10 +139,17 @@ class Predictor:
         return {} if self.onnx else self.device_parameters
 
     @functools.cached_property
+    def stored_parameters(self) -> Parameters:
+        def read() -> Parameters:
+            check_weights_are_those_opened(self.model)
+            return self.model.parameters
+
+        return on_every_host("reading the model", read)
+
+    @functools.cached_property
     def device_parameters(self) -> Parameters:
         shared = {"encoder": self.sharing.device_parameters["encoder"]} if self.sharing else {}
-        stored = on_every_host("reading the model", lambda: self.model.parameters)
-        own = {name: part for name, part in stored.items() if name not in shared}
+        own = {name: part for name, part in self.stored_parameters.items() if name not in shared}
         devices = self.runtime.devices
         if self.runtime.capacity.is_cpu and devices.mesh.size == 1:
             return shared | jax.device_put(with_layers_apart(own), devices.sharding())
@@ -150,13 +157,13 @@ class Predictor:
 
     @functools.cached_property
     def runner(self) -> PredictionRunner:
-        own = self.onnx_runner(self.onnx) if self.onnx else self._jax_runner()
+        own = self._onnx_runner(self.onnx) if self.onnx else self._jax_runner()
         if not self.others:
             return own
         others = [(other.runner, other.parameters) for other in self._members]
         return EnsembleRunner(own.task, own.tokenizer, own.run_sequences, self.task.head, others)
 
-    def onnx_runner(self, run: Run) -> PredictionRunner:
+    def _onnx_runner(self, run: Run) -> PredictionRunner:
         model, settings = self.model, self.settings
         check_length(settings.data.max_length, model.architecture)
         task = self.task.predicting(model.tokenizer)

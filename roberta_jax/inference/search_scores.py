@@ -47,9 +47,16 @@ def score_search(
     if predictions:
         check_sheet_name(path := as_path(predictions), "--predictions")
         on_leader("looking at --predictions", lambda: refuse_existing(path, "--predictions"))
-    collection = _collection(searcher, source, corpus, split, encoding)
+    collection = read_search(searcher, source, corpus, split, encoding)
     for remark in (remarks := counted_remarks(collection.remarks)):
         logger.warning(remark)
+    scores = score_collection(searcher, collection, predictions)
+    return scores | ({"remarks": remarks} if remarks else {})
+
+
+def score_collection(
+    searcher: Searcher, collection: Collection, predictions: PathLike | None = None
+) -> dict[str, Any]:
     grades = collection.grades
     stages = _rankings(searcher, collection)
     *before, by_query = (
@@ -68,16 +75,17 @@ def score_search(
     if is_seen and any(is_seen) and not all(is_seen):
         scores |= {f"unseen_{x}": y for x, y in mean_scores(unseen(by_query, is_seen)).items()}
     if predictions and is_leader():
-        write_answers(path, _sheet(collection, stages[-1]), has_byte_order_mark=False)
+        write_answers(
+            as_path(predictions), _sheet(collection, stages[-1]), has_byte_order_mark=False
+        )
     return scores | {
         "unjudged_queries": len(collection.queries) - len(grades),
         "empty_documents": len(collection.documents) - searched,
         "truncated": searcher.counts["truncated"],
-        **({"remarks": remarks} if remarks else {}),
     }
 
 
-def _collection(
+def read_search(
     searcher: Searcher, source: Source, corpus: Any, split: str | None, encoding: str
 ) -> Collection:
     task, settings = searcher.predictors[0].task, searcher.predictors[0].settings

@@ -61,6 +61,7 @@ class Searcher:
             return cls(first, None, candidates)
         shared = {key: value for key, value in overrides.items() if key in RUNTIME_KEYS}
         second = predictor_for(rerank, None, None, int8).reranking().overridden(shared)
+        _ = second.onnx  # A missing int8 file is refused before the corpus is searched.
         return cls(first, second, candidates)
 
     @property

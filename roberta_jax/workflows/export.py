@@ -16,7 +16,7 @@ from roberta_jax.checkpoints.pooling_files import pooling_files
 from roberta_jax.checkpoints.stored_model import StoredModel
 from roberta_jax.checkpoints.weight_files import WEIGHTS_FILE
 from roberta_jax.deployment.extra import check_extra_is_installed
-from roberta_jax.deployment.int8_rows import rows_for_int8
+from roberta_jax.deployment.int8_rows import Int8Rows, rows_for_int8
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.inference.onnx_heads import signature_of
 from roberta_jax.inference.predictor import Predictor
@@ -29,7 +29,7 @@ from roberta_jax.runs.configured import own_head
 from roberta_jax.runs.data_keys import COLUMN_KEYS, FILE_KEYS
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.runs.settings import Settings
-from roberta_jax.storage import Path, PathLike, as_path, is_draft, write_whole
+from roberta_jax.storage import Path, PathLike, as_path, in_bucket, is_draft, write_whole
 from roberta_jax.text.readers.given_tables import as_source
 from roberta_jax.text.tokenizers.saving import SAVED_FILES
 
@@ -73,7 +73,7 @@ def export(
     signature_of(stored.architecture, head)  # Which refuses a head that it cannot run.
     source = Predictor(stored, inference_settings(stored, named, overrides or {}))
     given = None if data is None else as_source(data, "data")
-    rows = rows_for_int8(source, given, encoding) if int8 else []
+    rows = rows_for_int8(source, given, encoding) if int8 else None
     return result | _write_with_onnx(source, head, folder, rows)
 
 
@@ -89,16 +89,20 @@ def check_scoring_options(
 
 
 def _write_with_onnx(
-    source: Predictor, head: Head, folder: Path, int8_rows: Sequence[Any]
+    source: Predictor, head: Head, folder: Path, int8_rows: Int8Rows | None
 ) -> dict[str, Any]:
     from roberta_jax.deployment.onnx_export import make_onnx
 
+    if above := next((x for x in folder.parents if not in_bucket(x) and x.is_file()), None):
+        raise InputError(f"{above} is a file, so it cannot hold the export. Choose another --out.")
     with tempfile.TemporaryDirectory() as scratch:
         report = make_onnx(source, head, as_path(scratch), int8_rows)
         made = [path for name in ONNX_FILES if (path := as_path(scratch) / name).exists()]
         _write(source.model, head, folder, model_card(source.model, head, report), made)
     if report.why_no_int8:
-        raise RunError(f"{report.why_no_int8} The rest of the export is in {folder}.")
+        raise RunError(
+            f"No int8 file was written. {report.why_no_int8} The rest of the export is in {folder}."
+        )
     of_int8 = {"int8": report.int8._asdict()} if report.int8 else {}
     return {"onnx_difference": report.largest_difference, **of_int8}
 

@@ -139,3 +139,9 @@ def test_transformers_js(embedder, classifier, tmp_path):
             assert theirs["score"] == pytest.approx(
                 max(own["probabilities"].values()), abs=tolerance
             )
+
+
+def test_a_beir_folder_is_scored_as_evaluate_scores_it(data, tmp_path):
+    name, folder = "sentence-transformers/all-MiniLM-L6-v2", data / "cranfield"
+    found = roberta_jax.export(name, tmp_path, int8=True, data=folder)["int8"]
+    assert found["int8"] == roberta_jax.evaluate(tmp_path, folder, int8=True)["ndcg_at_10"] > 0.35

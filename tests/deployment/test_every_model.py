@@ -1,6 +1,7 @@
 """Each family and head answers in ONNX Runtime as it does in JAX, and so does its card."""
 
 import ast
+import dataclasses
 import random
 
 import jax
@@ -101,7 +102,8 @@ def check_int8_ignores_the_batch(folder, predictor):
     graph, path = onnx.load(folder / "onnx/model.onnx"), folder / "onnx/trial.onnx"
     results = [node.output[0] for node in products(graph)]
     assert len(results) >= 4 * predictor.model.architecture.layers
-    runner = predictor.onnx_runner(save_and_open(quantized(graph, results), path)).run_sequences
+    run = save_and_open(quantized(graph, results), path)
+    runner = dataclasses.replace(predictor, given_graph=run).runner.run_sequences
     assert path.stat().st_size < (folder / "onnx/model.onnx").stat().st_size
     rng, tokenizer = np.random.default_rng(0), predictor.model.tokenizer
     ids = [tokenizer.frame(rng.integers(10, 50, 9 + x % 3).tolist()) for x in range(12)]

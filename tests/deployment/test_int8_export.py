@@ -86,7 +86,7 @@ def test_what_the_file_cannot_give_comes_from_jax(run, export):
         roberta_jax.load(export[0], int8=True).embed(TEXTS)
     with pytest.raises(InputError, match="train.precision is for JAX"):
         roberta_jax.load(export[0], int8=True, overrides=IN_JAX)
-    with pytest.raises(InputError, match="Make one with `export --int8`"):
+    with pytest.raises(InputError, match="make one with `export --int8"):
         roberta_jax.load(run, int8=True)
 
 
@@ -121,13 +121,41 @@ def test_a_file_that_no_longer_is_the_model_is_not_used(copy, alter, caplog):
         roberta_jax.load(copy, int8=True)
 
 
+def test_other_labels_are_refused_as_in_jax(copy):
+    change(copy / "config.json", id2label={0: "baker", 1: "rain"})
+    with pytest.raises(InputError, match="shape"):
+        roberta_jax.load(copy)
+
+
+def test_a_loaded_model_takes_no_weights_that_came_later(copy):
+    model = roberta_jax.load(copy)
+    before = chances(model)
+    train_further(copy)
+    assert chances(model, overrides={"train.batch_size": 1}) == pytest.approx(before, abs=1e-5)
+    for use in (lambda: model.embed(TEXTS), lambda: model.module):
+        with pytest.raises(InputError, match="has changed since it was loaded"):
+            use()
+
+
+def test_rows_that_the_model_only_guesses_prove_nothing(run, traced_already, tmp_path):
+    shifted = [x | {"label": y["label"]} for x, y in zip(ROWS, ROWS[1:], strict=False)]
+    with pytest.raises(RunError, match="cannot show what it would lose"):
+        roberta_jax.export(run, tmp_path, int8=True, data=shifted)
+
+
 def test_another_tools_file_is_not_used(copy):
+    (copy / "onnx/made_from.json").write_text("{")
+    assert not roberta_jax.load(copy)._predictor.onnx
     (copy / "onnx/made_from.json").unlink()
     assert not roberta_jax.load(copy)._predictor.onnx
 
 
-@pytest.mark.parametrize("other_limit", ["MOST_DRIFT", "MOST_POINTS_LOST"])
-def test_a_ruined_int8_file_is_refused(other_limit, run, traced_already, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "other_limit"), [("loses", "MOST_DRIFT"), ("drift beyond", "MOST_POINTS_LOST")]
+)
+def test_a_ruined_int8_file_is_refused(
+    fault, other_limit, run, traced_already, monkeypatch, tmp_path
+):
     """By its score, and by its drift, each alone."""
     from roberta_jax.deployment import int8_check, quantizing
 
@@ -135,7 +163,7 @@ def test_a_ruined_int8_file_is_refused(other_limit, run, traced_already, monkeyp
     monkeypatch.setattr(quantizing, "LARGEST_VALUE", 1)
     monkeypatch.setitem(quantizing._CONSTANTS, "int8/step", np.float32(4))
     monkeypatch.setattr(int8_check, other_limit, np.inf)
-    with pytest.raises(RunError, match=r"No int8 file .* micro_f1 goes from [\d.]+ to .* on 240 "):
+    with pytest.raises(RunError, match=rf"No int8 file .* {fault}.* micro_f1 goes from .* on 240 "):
         roberta_jax.export(run, tmp_path, int8=True, data=ROWS)
     assert sorted(x.name for x in (tmp_path / "onnx").iterdir()) == ["made_from.json", "model.onnx"]
     assert "quantized" not in (tmp_path / "README.md").read_text()
@@ -188,6 +216,7 @@ def test_mistakes_show_before_anything_is_traced(run, export, torch_folder, tmp_
         (export[0], {"int8": True}, "Give labelled examples with --data"),
         (torch_folder, {"int8": True, "data": ROWS}, "for fine-tuned models"),
         (run, {"onnx": True, "data": ROWS}, "Add --int8"),
+        (run, {"int8": True, "data": ROWS[:5]}, "5 examples, too few"),
         (run, {"int8": True, "data": [*ROWS, *unknown]}, "no label 'storm'"),
         (run, {"int8": True, "data": ROWS, "overrides": {"data.max_length": 9}}, "no effect"),
         (run, {"overrides": {"data.label_column": "topic"}}, "no effect"),

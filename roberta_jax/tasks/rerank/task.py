@@ -170,7 +170,8 @@ class Rerank(PairTask):
         if not _can_be_ranked(graded(examples, self.min_score)) and examples[0].score is None:
             raise InputError(
                 f"{examples[0].where}: these pairs have no negatives or scores, so there is "
-                "nothing to rank. Give the texts to search with --corpus."
+                "nothing to rank. Give a BEIR folder, or for `evaluate` the texts to search with "
+                "--corpus."
             )
 
     def score(self, examples: Sequence[Pair], predictions: Sequence[Prediction]) -> dict[str, Any]:
