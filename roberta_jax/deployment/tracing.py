@@ -70,12 +70,15 @@ class _Embedder(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         given = dict(zip(self.signature.input_axes, inputs, strict=True))
-        pooled = given["attention_mask"]
-        if "prompt_length" in given:
-            positions = torch.arange(pooled.shape[1])
-            pooled = pooled * (positions >= given.pop("prompt_length")[:, None])
-        hidden = self.model(**given).last_hidden_state
-        features = self.after({"token_embeddings": hidden, "attention_mask": pooled})
+        prompt_length = given.pop("prompt_length", None)
+        hidden, mask = self.model(**given).last_hidden_state, given["attention_mask"]
+        features = {"token_embeddings": hidden, "attention_mask": mask}
+        if prompt_length is not None:
+            # The library takes one length for a whole batch, which the graph would keep for good.
+            pooled = mask * (torch.arange(mask.shape[1]) >= prompt_length[:, None])
+            self.after[0]._exclude_prompt_from_mask = lambda *_: pooled
+            features["prompt_length"] = 1
+        features = self.after(features)
         return hidden, features["sentence_embedding"][:, : self.dimensions]
 
 

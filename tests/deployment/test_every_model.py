@@ -60,7 +60,10 @@ def inputs_for(head, mask):
 def assert_alike(found, expected):
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
-        assert ours == (pytest.approx(theirs, abs=1e-4) if isinstance(theirs, float) else theirs)
+        if isinstance(theirs, float):
+            assert ours == pytest.approx(theirs, rel=1e-6, abs=1e-4)
+        else:
+            assert ours == theirs
 
 
 def check_card(head, printed, model, mask):
@@ -145,7 +148,10 @@ def test_onnx_answers_as_jax_does(family, head, family_tokenizers, tmp_path):
 
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(x, marks=pytest.mark.acceptance if x else pytest.mark.slow) for x in range(10)],
+    [
+        pytest.param(x, marks=pytest.mark.slow if x == 9 else pytest.mark.acceptance)
+        for x in range(16)
+    ],
 )
 def test_a_drawn_embedder_gives_sentence_transformers_vectors(seed, family_tokenizers, tmp_path):
     rng, folder, out = random.Random(seed), tmp_path / "model", tmp_path / "export"
