@@ -19,6 +19,7 @@ from roberta_jax.deployment.extra import check_extra_is_installed
 from roberta_jax.deployment.int8_rows import Int8Rows, rows_for_int8
 from roberta_jax.errors import InputError, RunError
 from roberta_jax.inference.onnx_heads import signature_of
+from roberta_jax.inference.onnx_runner import import_onnx_runtime
 from roberta_jax.inference.predictor import Predictor
 from roberta_jax.inference.run_state import checkpoint_remarks
 from roberta_jax.inference.settings import as_asked, inference_settings
@@ -91,6 +92,7 @@ def check_scoring_options(
 def _write_with_onnx(
     source: Predictor, head: Head, folder: Path, int8_rows: Int8Rows | None
 ) -> dict[str, Any]:
+    import_onnx_runtime()  # Before another library can import it with its telemetry on.
     from roberta_jax.deployment.onnx_export import make_onnx
 
     if above := next((x for x in folder.parents if not in_bucket(x) and x.is_file()), None):

@@ -27,6 +27,7 @@ def environment(address, home):
         "HOME": str(home),
         "JAX_PLATFORMS": "cpu",
         "TPU_SKIP_MDS_QUERY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
         **{name: os.environ[name] for name in FOR_SPEED},
         # google-auth, and gcsfs's telemetry.
         "NO_GCE_CHECK": "true",

@@ -111,6 +111,19 @@ def test_a_run_in_a_bucket_evaluates_and_exports(bucket, client, text, disk_run,
     assert all(name.startswith("export/") for name in changed)
 
 
+def best_token_in_onnx(folder):
+    model = roberta_jax.load(folder)
+    assert model._predictor.onnx
+    return model.predict(["The <mask> saw a dog."])[0]["masks"][0][0]
+
+
+def test_an_onnx_export_in_a_bucket_answers(bucket, client, disk_run):
+    client(roberta_jax.export, disk_run, url("export"), onnx=True)
+    expected = client(predict, disk_run, ["The <mask> saw a dog."])[0]["masks"][0][0]
+    found = client(best_token_in_onnx, url("export"))
+    assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-5)}
+
+
 def test_a_prepared_corpus_in_a_bucket_gives_the_same_losses(
     bucket, client, text, disk_run, disk_rows
 ):
