@@ -60,7 +60,6 @@ def _checked_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Sett
     from roberta_jax.runs.config import resolve_settings, task_option
     from roberta_jax.runs.configured import check_settings
     from roberta_jax.runs.stage_settings import stage_settings
-    from roberta_jax.workflows.export import check_scoring_options
 
     name = given["command"]
     if name in ("evaluate", "predict"):
@@ -68,6 +67,8 @@ def _checked_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Sett
     if "task" in given:
         task_option(given["task"])
     if name == "export":
+        from roberta_jax.workflows.export import check_scoring_options
+
         check_scoring_options("int8" in given, given.get("data"), overrides)
     if name == "sweep":
         planned_runs(given["spec"])

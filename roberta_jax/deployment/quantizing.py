@@ -43,11 +43,15 @@ def products(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
+def _read_by(nodes: Iterable[onnx.NodeProto]) -> list[str]:
+    return [*dict.fromkeys(node.input[0] for node in nodes)]
+
+
 def showing_inputs(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that also outputs what each of its `products` reads."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    for name in dict.fromkeys(node.input[0] for node in products(model)):
+    for name in _read_by(products(model)):
         copy.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
     return copy
 
@@ -58,7 +62,7 @@ def most_harmed_first(model: onnx.ModelProto, run: Run, rows: Iterable[Arrays]) 
     `run` is that of `showing_inputs`.
     """
     nodes, weights = products(model), {x.name: x for x in model.graph.initializer}
-    names, seen = [*dict.fromkeys(x.input[0] for x in nodes)], collections.defaultdict(list)
+    names, seen = _read_by(nodes), collections.defaultdict(list)
     for inputs in rows:
         for name, values in zip(names, run(names, inputs), strict=True):
             seen[name].append(values.reshape(-1, values.shape[-1]))

@@ -72,7 +72,7 @@ class Model:
 
     def warm_up(self) -> None:
         """Compile the model's own task for every shape of batch, so that no later call waits."""
-        self.tokenize("")
+        self.tokenize("")  # The tokenizer is built on first use.
         self._predictor.runner.run_sequences.warm_up(self._predictor.parameters)
 
     def tokenize(self, text: str, text_pair: str | None = None) -> list[int]:

@@ -29,7 +29,7 @@ from roberta_jax.runs.configured import own_head, task_for
 from roberta_jax.runs.overrides import Overrides
 from roberta_jax.runs.runtime import Runtime, check_length, make_runtime
 from roberta_jax.runs.settings import Settings
-from roberta_jax.tasks.prediction import PredictionRunner
+from roberta_jax.tasks.prediction import PredictionRunner, PredictionTask
 from roberta_jax.tasks.scoring import score_examples
 from roberta_jax.tasks.supervised import Supervised, default_length
 from roberta_jax.tasks.task import Task
@@ -157,25 +157,22 @@ class Predictor:
 
     @functools.cached_property
     def runner(self) -> PredictionRunner:
-        own = self._onnx_runner(self.onnx) if self.onnx else self._jax_runner()
+        task, tokenizer = self.task.predicting(self.model.tokenizer), self.model.tokenizer
+        pack, rows = self.settings.data.pack, self.settings.train.batch_size
+        if self.onnx:
+            own = PredictionRunner(task, tokenizer, self._onnx_runner(self.onnx, task, rows))
+        else:
+            own = self.runtime.prediction_runner(task, tokenizer, pack, rows)
         if not self.others:
             return own
         others = [(other.runner, other.parameters) for other in self._members]
-        return EnsembleRunner(own.task, own.tokenizer, own.run_sequences, self.task.head, others)
+        return EnsembleRunner(task, tokenizer, own.run_sequences, self.task.head, others)
 
-    def _onnx_runner(self, run: Run) -> PredictionRunner:
-        model, settings = self.model, self.settings
-        check_length(settings.data.max_length, model.architecture)
-        task = self.task.predicting(model.tokenizer)
-        signature = signature_of(model.architecture, model.required_head)
-        limits = settings.data.max_length, settings.train.batch_size
-        sequences = OnnxRunner(run, signature, task.outputs, task.fields, *limits)
-        return PredictionRunner(task, model.tokenizer, sequences)
-
-    def _jax_runner(self) -> PredictionRunner:
-        task, tokenizer = self.task.predicting(self.model.tokenizer), self.model.tokenizer
-        pack, rows = self.settings.data.pack, self.settings.train.batch_size
-        return self.runtime.prediction_runner(task, tokenizer, pack, rows)
+    def _onnx_runner(self, run: Run, task: PredictionTask, rows: int) -> OnnxRunner:
+        architecture, length = self.model.architecture, self.settings.data.max_length
+        check_length(length, architecture)
+        signature = signature_of(architecture, self.model.required_head)
+        return OnnxRunner(run, signature, task.outputs, task.fields, length, rows)
 
     def score(
         self, examples: Sequence[Any], is_seen: Sequence[bool] | None = None, tunes: bool = False
