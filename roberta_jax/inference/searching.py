@@ -16,6 +16,7 @@ from roberta_jax.runs.config import ConfigSource
 from roberta_jax.runs.overrides import Overrides, refuse_keys
 from roberta_jax.tasks.search.keywords import by_keywords
 from roberta_jax.tasks.search.nearest import Hit, best_hits
+from roberta_jax.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +74,9 @@ class Searcher:
         count = max(count, self.candidates) if self.reranker else count
         if self.retriever:
             return retrieved(self.retriever, queries, texts, count, self.counts)
-        return best_hits(by_keywords(queries, texts), len(queries), len(texts), count)
+        hits = best_hits(by_keywords(queries, texts), len(queries), len(texts), count)
+        # The reranker can read a small corpus whole.
+        return hits if len(texts) <= self.candidates else _sharing_a_word(hits)
 
     def rerank(
         self, queries: Sequence[str], texts: Sequence[str], hits: Sequence[Sequence[Hit]]
@@ -82,3 +85,14 @@ class Searcher:
         assert self.reranker
         places = [[hit.position for hit in own[: self.candidates]] for own in hits]
         return reranked(self.reranker, queries, texts, places, self.counts)
+
+
+def _sharing_a_word(hits: Sequence[Sequence[Hit]]) -> list[list[Hit]]:
+    """The others tie at 0, so they are merely the corpus's first texts."""
+    kept = [[hit for hit in own if hit.score > 0] for own in hits]
+    if unmatched := kept.count([]):
+        logger.warning(
+            f"{counted(unmatched, 'query has', 'queries have')} no word of the corpus, and so no "
+            "hits. To search by meaning, name a model of vectors, and this one as --rerank."
+        )
+    return kept

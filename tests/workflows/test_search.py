@@ -71,6 +71,19 @@ def test_hits_are_pytorchs_best_and_then_the_rerankers(embedder, reranker):
         assert [x["score"] for x in second["hits"]] == pytest.approx(chances, abs=1e-5)
 
 
+def test_bm25_gives_a_reranker_only_texts_that_share_a_word(reranker, caplog):
+    def found(queries, candidates):
+        lines = roberta_jax.search(reranker, queries, TEXTS, top=3, candidates=candidates)
+        return [{hit["index"] for hit in line["hits"]} for line in lines]
+
+    assert found(["basket or window", "umbrella"], candidates=3) == [{1, 3}, set()]
+    assert "1 query has no word of the corpus" in caplog.text
+    assert found(["umbrella"], candidates=3) == [set()]
+    assert len(found(["umbrella"], candidates=4)[0]) == 3
+    unmatched = [{"query": "umbrella", "positive": TEXTS[0]}]
+    assert roberta_jax.evaluate(reranker, unmatched, corpus=TEXTS, candidates=3)["mrr"] == 0
+
+
 def test_a_sheet_has_both_files_columns_and_keeps_a_query_without_text(embedder, tmp_path):
     queries, corpus, out = (tmp_path / f"{x}.csv" for x in ("queries", "corpus", "out"))
     queries.write_text(f"ticket,Question\n7,{QUERIES[0]}\n8,\n")
