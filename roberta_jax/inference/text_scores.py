@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from roberta_jax.checkpoints.stored_model import StoredModel
@@ -76,12 +76,35 @@ def score_text(
         raise InputError(
             "The model trained on all of this text. To score it anyway, give --split all."
         )
+    may_be_seen = split not in ("all", "train") and _has_unsearchable_text(model, earlier)
+    if may_be_seen and "all" in splits.values():
+        logger.warning(
+            f"{model.name} has no record of the documents that it was pretrained on, so any that "
+            "are in this text count in the score. A run beside its corpora leaves them out."
+        )
     sizes = {name: own["masked_tokens"] or 1e-9 for name, own in by_source.items()}
     return {
         "split": " and ".join(sorted(set(splits.values()))),
         **pooled(by_source, shares or sizes),
-        **({"seen_in_training": seen} if seen else {}),
+        **({"seen_in_training": seen or None} if seen or may_be_seen else {}),
     }
+
+
+def _has_unsearchable_text(model: StoredModel, earlier: Sequence[PreparedCorpus]) -> bool:
+    """As an export has, and a run whose corpus is gone or has no keys."""
+    searchable = {corpus.digest for corpus in earlier if corpus.has_keys}
+    stages = [stage for stage in model.read_history() if stage.get("task") == "mlm"]
+    return any(
+        share and digest not in searchable
+        for stage in stages
+        for digest, share in _shares_by_digest(stage).items()
+    )
+
+
+def _shares_by_digest(stage: Mapping[str, Any]) -> dict[str, float]:
+    """A stage that recorded no mixture trained on all its sources."""
+    shares = stage.get("mixture", {}).values() or [1.0] * len(stage.get("digests", ()))
+    return dict(zip(stage.get("digests", ()), shares, strict=False))
 
 
 def _as_grown(
@@ -108,7 +131,7 @@ def _split_of(name: str, source: Source, asked: str | None, known: Collection[st
 def _trained_shares(model: StoredModel, sources: Sources) -> dict[str, float]:
     """Those of its last stage, if all the sources were that stage's. Otherwise empty."""
     last = model.read_history()[-1] if model.read_history() else {}
-    by_digest = dict(zip(last.get("digests", ()), last.get("mixture", {}).values(), strict=False))
+    by_digest = _shares_by_digest(last) if "mixture" in last else {}
     if not all(source.digest in by_digest for source in sources.values()):
         return {}
     shares = {name: by_digest[source.digest] for name, source in sources.items()}

@@ -97,6 +97,16 @@ def test_no_score_is_of_a_document_that_another_source_trains_on(
         )
 
 
+def test_a_model_without_its_corpora_does_not_call_a_text_new(mixed, tmp_path, caplog):
+    run, part = mixed[0], tmp_path / "part.txt"
+    part.write_text(support.stories(8, seed=4))
+    assert roberta_jax.evaluate(run, part).get("seen_in_training", 0) is not None
+    assert "has no record" not in caplog.text
+    roberta_jax.export(run, tmp_path / "export")
+    assert roberta_jax.evaluate(tmp_path / "export", part)["seen_in_training"] is None
+    assert "has no record of the documents" in caplog.text
+
+
 def test_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lang=da").mkdir()
