@@ -95,8 +95,6 @@ def _write_with_onnx(
     import_onnx_runtime()  # Before another library can import it with its telemetry on.
     from roberta_jax.deployment.onnx_export import make_onnx
 
-    if above := next((x for x in folder.parents if not in_bucket(x) and x.is_file()), None):
-        raise InputError(f"{above} is a file, so it cannot hold the export. Choose another --out.")
     with tempfile.TemporaryDirectory() as scratch:
         report = make_onnx(source, head, as_path(scratch), int8_rows)
         made = [path for name in ONNX_FILES if (path := as_path(scratch) / name).exists()]
@@ -145,6 +143,8 @@ def _exported_head(model: StoredModel, named: Settings | None) -> Head:
 
 
 def _check_free(folder: Path) -> None:
+    if above := next((x for x in folder.parents if not in_bucket(x) and x.is_file()), None):
+        raise InputError(f"{above} is a file, so it cannot hold the export. Choose another --out.")
     if folder.exists() and not (folder.is_dir() and _is_free(folder)):
         raise InputError(f"{folder} is not an empty folder. Choose another --out, or delete it.")
 

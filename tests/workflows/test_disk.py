@@ -85,6 +85,12 @@ def test_a_workdir_that_cannot_be_made(pretrain, tmp_path):
     assert (tmp_path / "file").read_text() == "mine"
 
 
+def test_an_export_under_a_file_is_refused_before_the_model_is_opened(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(roberta_jax.InputError, match="is a file, so it cannot hold"):
+        roberta_jax.export(tmp_path / "no-model", tmp_path / "file" / "export")
+
+
 def test_two_preparations_cannot_share_a_folder(text_file, prepared, tmp_path):
     with locked(as_path(tmp_path)), pytest.raises(roberta_jax.InputError, match="Another run"):
         roberta_jax.prepare(text_file, prepared, tmp_path)
