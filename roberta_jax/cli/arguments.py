@@ -61,8 +61,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     tokenizer = command("tokenizer", "Train a tokenizer on a sample of a text.")
     tokenizer.add_argument("text", nargs="+", metavar="[NAME=]TEXT", help=_TEXT)
-    tokenizer.add_argument("--out", required=True, metavar="DIR")
-    tokenizer.add_argument("--kind", choices=("byte-bpe", "char-bpe", "sentencepiece", "wordpiece"))
+    tokenizer.add_argument("--out", required=True, metavar="DIR", help="for the tokenizer's files")
+    tokenizer.add_argument(
+        "--kind",
+        choices=("byte-bpe", "char-bpe", "sentencepiece", "wordpiece"),
+        help="default: byte-bpe",
+    )
     tokenizer.add_argument("--vocab-size", type=int, metavar="N", help="default: 50265")
     tokenizer.add_argument("--sample-characters", type=int, metavar="N", help="default: 100000000")
     tokenizer.add_argument("--seed", type=int, help="of the sample")
@@ -82,7 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     prepare.add_argument("text", nargs="+", metavar="TEXT", help=_TEXT)
     prepare.add_argument("--tokenizer", required=True, help="a tokenizer folder, or a model")
-    prepare.add_argument("--out", required=True, metavar="DIR")
+    prepare.add_argument("--out", required=True, metavar="DIR", help="for the corpus")
     prepare.add_argument("--show", type=int, metavar="N", help="print N decoded, masked rows")
 
     pretrain = command("pretrain", "Train a masked language model; the same command resumes.")
@@ -104,7 +108,7 @@ def build_parser() -> argparse.ArgumentParser:
     audit = command("audit", "Find a sheet's wrong labels, and the score to expect from it.")
     audit.add_argument("--data", required=True, metavar="FILE", help="as for `classify`")
     audit.add_argument("--init", required=True, metavar="MODEL", help=f"for vectors: {_MODEL}")
-    audit.add_argument("--out", required=True, metavar="DIR")
+    audit.add_argument("--out", required=True, metavar="DIR", help="for the report and its sheets")
 
     finetune = command("finetune", "Train a task's head and the encoder; the same command resumes.")
     _add_config(finetune, "classify, tag, embed, rerank, squad:v1, race or glue:mrpc")
@@ -115,7 +119,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "Score a model on a data set.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODELS)
-    evaluate.add_argument("--data", required=True, nargs="+", action="extend", metavar="PATH")
+    evaluate.add_argument(
+        "--data",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="as for the training command",
+    )
     evaluate.add_argument("--task", help=f"mlm, {_TASK}")
     evaluate.add_argument("--split", metavar="NAME", help="default: the dev or held-out part")
     evaluate.add_argument(
@@ -156,7 +167,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     export = command("export", "Write a Hugging Face folder, if you wish with ONNX files.")
     export.add_argument("model", metavar="MODEL", help=_MODEL)
-    export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--task", metavar="FILE.py", help="the config, if the head is your own")
     export.add_argument("--onnx", action="store_true", help="also write onnx/model.onnx")
     export.add_argument(
@@ -234,7 +245,7 @@ def build_parser() -> argparse.ArgumentParser:
         "models", nargs="+", action=_ByTask, metavar="TASK=MODEL", help=f"each of nine: {_MODELS}"
     )
     submission.add_argument("--data", required=True, help="the tasks' parent folder, or tfds:glue")
-    submission.add_argument("--out", required=True, metavar="FILE")
+    submission.add_argument("--out", required=True, metavar="FILE", help="the zip file")
 
     summary = "Run a command on a Cloud TPU pod or a Slurm cluster."
     launch.add_arguments(command("launch", summary, False))
