@@ -168,7 +168,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", "Write a Hugging Face folder, if you wish with ONNX files.")
     export.add_argument("model", metavar="MODEL", help=_MODEL)
     export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
-    export.add_argument("--task", metavar="FILE.py", help="the config, if the head is your own")
+    export.add_argument("--task", help="embed, rerank, or the FILE.py of your own head")
     export.add_argument("--onnx", action="store_true", help="also write onnx/model.onnx")
     export.add_argument(
         "--int8", action="store_true", help="and an int8 file, if it scores about as well"

@@ -21,7 +21,7 @@ from roberta_jax.storage import Path, PathLike
 from roberta_jax.tasks.prediction import PredictionRunner, public
 from roberta_jax.text.readers.columns import ID_COLUMN, Columns
 from roberta_jax.text.readers.inputs import given_rows
-from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.spool import spooled
 from roberta_jax.text.writers.tables import check_fits
 from roberta_jax.wording import counted
@@ -29,6 +29,7 @@ from roberta_jax.wording import counted
 logger = logging.getLogger(__name__)
 
 Counts = collections.Counter[str]
+TEXT_PAIR = STANDARD_COLUMNS[1]
 
 
 class Answerer:
@@ -94,6 +95,7 @@ class Answerer:
         predictions = runner(parameters, examples, counts, chunk_size, total, reads_ahead)
         first_empty = ""
         for record in same_records:
+            counts["unread_pairs"] += _has_unread_pair(record.row)
             if lacks_text(record):
                 counts["without_text"] += 1
                 first_empty = first_empty or record.where
@@ -113,7 +115,16 @@ class Answerer:
         return dataclasses.replace(self._predictor, settings=self._settings).task.reader
 
 
+def _has_unread_pair(row: Row) -> bool:
+    names = [*(row.names or ())]
+    return TEXT_PAIR in names and names.index(TEXT_PAIR) not in row.positions.values()
+
+
 def _report(counts: Counts, first_empty: str) -> None:
+    if counts["unread_pairs"]:
+        logger.warning(
+            f"The model does not read {TEXT_PAIR!r}, so that had no part in its answers."
+        )
     if empty := counts["without_text"]:
         logger.warning(
             f"{counted(empty, 'input has', 'inputs have')} no text, and so no prediction, "

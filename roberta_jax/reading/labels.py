@@ -33,9 +33,10 @@ def doubtful_names(places: Mapping[str, str], known: Collection[str]) -> Iterato
         if placeholders.get(label):
             yield f"{where}: {label!r} may stand for no label. If so, empty such cells."
         if are_numbers and _FRACTION.fullmatch(label):
+            if_joined = " For several labels, set data.label_joiner=','." if "," in label else ""
             yield (
                 f"{where}: the label {label} looks like a measurement or a probability. For a "
-                "number in each row, set data.regression=true."
+                f"number in each row, set data.regression=true.{if_joined}"
             )
         for problem, pattern in _NO_NAMES.items():
             if pattern.fullmatch(label):

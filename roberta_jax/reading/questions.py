@@ -116,10 +116,13 @@ class Questions(FixedColumns[Question]):
                 raise InputError(f"{question.where} has no answer, which only squad:v2 allows.")
             if question.answers and not question.located and split == "train":
                 text, start = question.answers[0]
+                answer = f"{question.where}: the answer {text!r:.60}"
+                found = f"the context has it {question.context.count(text.strip())} times"
+                if start == UNKNOWN_START:
+                    raise InputError(f"{answer} has no answer_start, and {found}.")
                 raise InputError(
-                    f"{question.where}: the answer {text!r:.60} is not at answer_start {start}, "
-                    f"and the context has it {question.context.count(text.strip())} times. "
-                    f"Correct it, or set data.offsets={NEAREST} if starts are only roughly right."
+                    f"{answer} is not at answer_start {start}, and {found}. Correct it, or set "
+                    f"data.offsets={NEAREST} if starts are only roughly right."
                 )
 
     def is_labelled(self, examples: Sequence[Question]) -> bool:

@@ -7,6 +7,7 @@ import os
 import pkgutil
 import re
 import runpy
+import traceback
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -87,7 +88,10 @@ def call_in_file(name: str, function: str) -> Any:
         # As a sibling of the presets, so that a copy of one keeps its relative imports.
         return runpy.run_path(path, run_name="roberta_jax.configs.file")[function](*arguments)
     except Exception as error:
-        raise InputError(f"Calling {function} in {name} failed: {error!r}") from None
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == path]
+        where = lines[-1] if lines else ""
+        raise InputError(f"Calling {function} in {name} failed{where}: {error!r}") from None
 
 
 def _as_settings(config: ConfigDict) -> Settings:

@@ -134,3 +134,22 @@ def test_the_demo_runs_quietly(tmp_path):
     ((result, log),) = support.finish(support.start("demo", "--config.train.steps=3"))
     assert len(json.loads(result)["filled"]) == 3 and "unigram baseline" in log
     assert not any(noise in log.lower() for noise in ("absl", "tensorflow", "warning"))
+
+
+def test_an_error_in_a_config_file_has_its_line(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("def get_config():\n    rate = 0\n    return 1 / rate\n")
+    assert main(["settings", str(tmp_path / "mine.py")]) == 2
+    assert "mine.py failed at line 3: ZeroDivisionError" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("preset", "table", "message"),
+    [
+        ("classify", 'text,label\na,1\nb,2\nc,"8,20"\n', "data.label_joiner=','"),
+        ("squad:v1", "question,context,answer\nWho?,A cat and a cat.,cat\n", "no answer_start"),
+    ],
+)
+def test_a_refusal_names_what_the_table_lacks(tmp_path, capsys, preset, table, message):
+    (tmp_path / "a.csv").write_text(table)
+    assert main(["inspect", "--config", preset, "--data", str(tmp_path / "a.csv")]) == 2
+    assert message in capsys.readouterr().err

@@ -108,6 +108,13 @@ def test_a_run_compiles_each_declared_shape_at_most_once(trained_run, tmp_path, 
     assert caplog.text.count("Compiling the training step") == compiled
 
 
+def test_a_model_for_single_texts_says_that_it_reads_no_pair(model, caplog):
+    model.predict([{"text": "The baker came.", "note": "At dawn."}])
+    assert "does not read" not in caplog.text
+    model.predict([{"text": "The baker came.", "text_pair": "At dawn."}])
+    assert "does not read 'text_pair'" in caplog.text
+
+
 def test_an_empty_text_keeps_its_row_and_gets_no_label(model, tmp_path, caplog):
     (tmp_path / "a.csv").write_text("id,text\n1,\n2,The baker.\n3, \n")
     first, second, third = model.predict_file(tmp_path / "a.csv")
