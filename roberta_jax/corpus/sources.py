@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 
@@ -16,8 +17,12 @@ from roberta_jax.storage import Path, PathLike, as_name
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.damage import Damage
 from roberta_jax.text.readers.documents import Reading
-from roberta_jax.text.readers.files import codec_name, find_files
+from roberta_jax.text.readers.files import codec_name, file_type, find_files
 from roberta_jax.text.readers.records import Record
+from roberta_jax.text.readers.tables import TABLE_TYPES
+from roberta_jax.wording import counted
+
+logger = logging.getLogger(__name__)
 
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
@@ -57,10 +62,21 @@ class RawText:
     def survey(self) -> TextSurvey:
         codec_name(self.reading.encoding)  # Or every file would seem damaged.
         files = self.team.on_first("listing the files", self.files)
+        self._warn_of_strays(files)
         survey = survey_files(files, self.file_lines, self.reading.skip_damaged, self.team)
         if not survey.chunks:
             raise InputError(f"There is no text in {', '.join(self.sources)}.")
         return survey
+
+    def _warn_of_strays(self, files: Sequence[str]) -> None:
+        """A folder of shards often has a README or logs too."""
+        found = [file for file in files if file not in self.sources]
+        strays = [file for file in found if file_type(file) not in (*TABLE_TYPES, ".txt")]
+        if strays and any(file_type(file) in TABLE_TYPES for file in found):
+            logger.warning(
+                f"Beside the tables, {counted(len(strays), 'other file is', 'other files are')} "
+                f"read as text, such as {strays[0]}. To leave that out, give a glob of the tables."
+            )
 
     @property
     def digest(self) -> str:

@@ -46,7 +46,8 @@ def submission(
 ) -> dict[str, Any]:
     """`models` has a model or an ensemble for each of the nine tasks; MNLI's also answers AX."""
     if wrong := sorted(set(models) ^ set(TASKS)):
-        raise InputError(f"Give one TASK=MODEL for each of {', '.join(TASKS)}; see {wrong[0]}.")
+        fault = f"{wrong[0]} is {'missing' if wrong[0] in TASKS else 'none of them'}"
+        raise InputError(f"Give one TASK=MODEL for each of {', '.join(TASKS)}; {fault}.")
     if as_path(out).exists():
         raise InputError(f"{out} exists. Choose another --out, or delete it.")
     # Everything is checked first, because predicting takes long.

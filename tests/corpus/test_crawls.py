@@ -261,3 +261,11 @@ def test_a_garbled_file_is_named_and_left_out(tokenizer_folder, tokenizer, tmp_p
         text, tokenizer_folder, tmp_path / "out", overrides={"data.skip_damaged": 1}
     )
     assert sorted(sum(sides(tmp_path / "out", tokenizer), [])) == sorted(texts[:40])
+
+
+def test_other_files_among_tables_are_pointed_out(tmp_path, caplog):
+    (tmp_path / "0.jsonl").write_text('{"text": "The baker came."}\n')
+    (tmp_path / "more.txt").write_text("It rained.")
+    assert RawText((str(tmp_path),)).digest and "Beside the tables" not in caplog.text
+    (tmp_path / "task.log").write_text("Started.")
+    assert RawText((str(tmp_path),)).digest and "task.log" in caplog.text

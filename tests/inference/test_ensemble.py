@@ -130,7 +130,7 @@ def test_the_glue_zip_has_all_eleven_files(tokenizer, tmp_path, capsys):
     }
     given = [f"{name}={x}" + f",{x}" * (name == "rte") for name, x in models.items()]
     words = ["submission", f"--data={tmp_path}/glue", f"--out={tmp_path}/glue.zip"]
-    assert main([*words, *given[1:]]) == 2 and "see cola" in capsys.readouterr().err
+    assert main([*words, *given[1:]]) == 2 and "cola is missing" in capsys.readouterr().err
     assert main([*words, *given]) == 0
     printed = capsys.readouterr()
     assert "leaderboard expects 1,063" in printed.err
