@@ -12,6 +12,9 @@ import numpy as np
 import torch
 import torch._inductor.config
 import transformers
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers.modeling_outputs import MaskedLMOutput
 
 from benchmarks.work import (
     VOCAB_SIZE,
@@ -29,7 +32,7 @@ PREDICTION_BATCH = 32 if DEVICE == "cpu" else 256
 # A batch is sorted by length and divided, where less padding repays that.
 SQUAD_MICRO_BATCHES, GLUE_MICRO_BATCHES = (6, 2) if DEVICE == "cpu" else (1, 1)
 PAD = 1
-Inputs = dict[str, torch.Tensor]
+Inputs = dict[str, Tensor]
 
 
 def roberta_config(ours: Settings, **settings: Any) -> transformers.RobertaConfig:
@@ -48,7 +51,7 @@ def roberta_config(ours: Settings, **settings: Any) -> transformers.RobertaConfi
     )
 
 
-def modernbert_config(ours: Settings) -> transformers.ModernBertConfig:
+def modernbert_config(ours: Settings, all_logits: bool) -> transformers.ModernBertConfig:
     return transformers.ModernBertConfig(
         vocab_size=ours["tokenizer.vocab_size"],
         num_hidden_layers=ours["model.layers"],
@@ -56,9 +59,18 @@ def modernbert_config(ours: Settings) -> transformers.ModernBertConfig:
         num_attention_heads=ours["model.heads"],
         intermediate_size=ours["model.feed_forward_size"],
         pad_token_id=PAD,
-        sparse_prediction=True,  # Scores only the masked tokens, as our side does.
+        sparse_prediction=not all_logits,
         attn_implementation="sdpa",
     )
+
+
+class MaskedOnlyRoberta(transformers.RobertaForMaskedLM):
+    """Scores only the masked tokens, as our side and fairseq do."""
+
+    def forward(self, input_ids: Tensor, positions: Tensor, targets: Tensor) -> MaskedLMOutput:
+        hidden = self.roberta(input_ids).last_hidden_state
+        logits = self.lm_head(hidden.take_along_dim(positions[..., None], dim=1))
+        return MaskedLMOutput(cross_entropy(logits.flatten(0, 1), targets.flatten()))
 
 
 def base_classifier(given: argparse.Namespace) -> transformers.PreTrainedModel:
@@ -117,9 +129,12 @@ def pretrain(given: argparse.Namespace) -> Work:
     np.put_along_axis(labels, rows["positions"], rows["targets"], axis=1)
     batch = {"input_ids": torch.tensor(rows["input_ids"]).long(), "labels": torch.tensor(labels)}
     if config["model.modern_layers"]:
-        model = transformers.ModernBertForMaskedLM(modernbert_config(config))
-    else:
+        model = transformers.ModernBertForMaskedLM(modernbert_config(config, given.all_logits))
+    elif given.all_logits:
         model = transformers.RobertaForMaskedLM(roberta_config(config))
+    else:
+        model = MaskedOnlyRoberta(roberta_config(config))
+        batch = {x: torch.tensor(rows[x]).long() for x in ("input_ids", "positions", "targets")}
     update = updates(model, given, dynamic=False)
     return Work(
         lambda: update([[batch]] * 2),

@@ -31,7 +31,7 @@ Figures = dict[str, Any]
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
-    common.add_argument("--rounds", type=int, default=3)
+    common.add_argument("--rounds", type=int, default=5)
     common.add_argument(
         "--peers",
         nargs="*",
@@ -50,6 +50,11 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     pretrain.add_argument("--rows", type=int, default=4)
     pretrain.add_argument("--length", type=int, default=512)
     pretrain.add_argument("--steps", type=int, default=3, help="timed, after two that are not")
+    pretrain.add_argument(
+        "--all-logits",
+        action="store_true",
+        help="the peer scores every token, as Transformers does by default, not only the masked",
+    )
     finetune = cases.add_parser("finetune", parents=[common], help="on GLUE or SQuAD v1")
     finetune.add_argument("--steps", type=int, default=12)
     predict = cases.add_parser("predict", parents=[common], help="on a GLUE dev set")
@@ -164,8 +169,12 @@ def compare(given: argparse.Namespace, scratch: str) -> Figures:
         share = median(runs[OURS], "flops") / 1e9 / summary["ceiling_gflops"]
         summary["share_of_ceiling"] = round(share, 2)
     if peers:
-        fastest = max(median(runs[side]) for side in peers)
-        summary["ratio"] = round(median(runs[OURS]) / fastest, 2)
+        ratios = [
+            ours["tokens_per_second"] / theirs["tokens_per_second"]
+            for ours, theirs in zip(runs[OURS], runs[best[0]], strict=True)
+        ]
+        summary["ratio"] = round(statistics.median(ratios), 2)
+        summary["ratio_range"] = [round(min(ratios), 2), round(max(ratios), 2)]
     return summary
 
 
