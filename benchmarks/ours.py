@@ -25,7 +25,7 @@ from roberta_jax.model.products import matmul
 from roberta_jax.runs.config import resolve_settings
 from roberta_jax.runs.configured import supervised_task
 from roberta_jax.runs.pretraining_model import new_architecture
-from roberta_jax.runs.recipe import chosen_recipe
+from roberta_jax.runs.recipe import HeadRecipe, chosen_recipe
 from roberta_jax.runs.resolution import make_training_set
 from roberta_jax.runs.runtime import make_runtime
 from roberta_jax.runs.train import make_trainer
@@ -81,7 +81,8 @@ def finetune(given: argparse.Namespace) -> Work:
     task = task.fitted_to(examples, examples)
     runtime = make_runtime(config, architecture, task.head, True, jax.devices()[:1])
     training_set = make_training_set(config, task, tokenizer, examples)
-    config = config.derived(chosen_recipe(config, task, architecture, len(training_set)))
+    recipe = chosen_recipe(config, task, HeadRecipe(architecture), len(training_set))
+    config = config.derived(recipe)
     # As for a data set that is large enough to repay every compilation.
     layouts = training_set.choose_layouts(runtime.capacity, config.data.pack)
     runner = runtime.prediction_runner(task, tokenizer, config.data.pack)

@@ -151,6 +151,7 @@ def padded(sequences: list[list[int]]) -> Inputs:
 
 def finetune(given: argparse.Namespace) -> Work:
     ids = json.loads(pathlib.Path(given.scratch, "batches.json").read_text())
+    targets: tuple[str, ...]
     if given.task.startswith("squad"):
         model = transformers.RobertaForQuestionAnswering(roberta_config(base_config(given)))
         targets, parts = ("start_positions", "end_positions"), SQUAD_MICRO_BATCHES
