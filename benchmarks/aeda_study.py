@@ -103,7 +103,8 @@ class CrossEntropy:
 def train_network(run: Run, splits: Splits, glove: str | None) -> float:
     rewriter = run.augmentation.text_rewriter(()) if run.augmentation.is_on else None
     augmenter = Augmenter(run.augmentation, TASK.augmented, rewriter)
-    training_set = TrainingSet(splits.train, None, augmenter, BATCH_SIZE, run.seed)
+    no_encoder: Any = None  # These networks read words, not tokens.
+    training_set = TrainingSet(splits.train, no_encoder, augmenter, BATCH_SIZE, run.seed)
     steps, eval_every = run.schedule(len(splits.train))
     batches = [training_set.examples(step) for step in range(steps)]
     words = {word for x in itertools.chain(*batches, *splits) for word in x.texts[0].split()}
@@ -115,8 +116,8 @@ def train_network(run: Run, splits: Splits, glove: str | None) -> float:
     labels, length = sorted({x.label for x in itertools.chain(*splits)}), LENGTHS[run.data_set]
 
     def encode(examples: Sequence[Labelled]) -> Batch:
-        ids = [[numbers.get(word, 0) for word in x.texts[0].split()[:length]] for x in examples]
-        ids = np.array([row + [0] * (length - len(row)) for row in ids])
+        rows = [[numbers.get(word, 0) for word in x.texts[0].split()[:length]] for x in examples]
+        ids = np.array([row + [0] * (length - len(row)) for row in rows])
         label = np.array([labels.index(x.label) for x in examples], np.int32)
         return {"words": table[ids], "example_ids": ids.astype(np.int32), "label": label}
 
@@ -168,6 +169,7 @@ def train_encoder(run: Run, splits: Splits, folder: pathlib.Path) -> float:
 
 def summarize(results: dict[Run, float], arms: Sequence[str], folder: pathlib.Path) -> None:
     """Prints mean test accuracy and its deviation over seeds, and plots each arm's gain."""
+    cells: dict[tuple, dict[str, list[float]]]
     cells = collections.defaultdict(lambda: collections.defaultdict(list))
     for run, accuracy in results.items():
         cells[run.model, run.size or "all", run.data_set][run.arm].append(100 * accuracy)
@@ -177,7 +179,7 @@ def summarize(results: dict[Run, float], arms: Sequence[str], folder: pathlib.Pa
     for place, (key, scores) in enumerate(cells.items()):
         shown = [
             f"{statistics.mean(x):.1f}" + (f" ± {statistics.stdev(x):.1f}" if len(x) > 1 else "")
-            for x in map(scores.get, arms)
+            for x in (scores[arm] for arm in arms)
         ]
         print(f"| {' | '.join(map(str, [*key, *shown]))} |")
         for number, arm in enumerate(arms[1:]):

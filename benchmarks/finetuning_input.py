@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import time
+from typing import Any
 
 import jax
 
@@ -33,7 +34,8 @@ def make_finetuning(given: argparse.Namespace) -> Finetuning:
     training_set = make_training_set(settings, task, open_tokenizer(given.tokenizer), examples)
     layouts = training_set.choose_layouts(Capacity(1, task.max_length, TOKENS_PER_DEVICE), True)
     devices = Devices.arrange(devices=jax.devices()[:1])
-    return Finetuning(task, training_set, layouts, [], [], runner=None, devices=devices)
+    no_runner: Any = None  # Nothing is evaluated.
+    return Finetuning(task, training_set, layouts, [], [], no_runner, devices)
 
 
 def measure(given: argparse.Namespace) -> None:

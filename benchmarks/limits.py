@@ -9,7 +9,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 # A refusal has to come within these.
 CAPS = {resource.RLIMIT_CPU: 60, resource.RLIMIT_DATA: 4 * 2**30}
@@ -51,7 +51,9 @@ def questions(characters: int) -> Iterator[str]:
 
 QA = "finetune --config squad:v1 --config.train.steps=2 --init mlm --workdir out --data"
 # The file's extension and content at a size, the command that reads it, and the sizes.
-GROWTH = {
+# A file's suffix, what fills it to a size, the command, and the sizes.
+Case = tuple[str, Callable[[int], Iterable], str, tuple[int, ...]]
+GROWTH: dict[str, Case] = {
     "tokenizer, MB in one line": (".txt", corpus, "tokenizer --out out --vocab-size 2000", (5, 50)),
     "prepare, MB in one line": (".txt", corpus, "prepare --tokenizer mlm --out out", (5, 50)),
     "finetune, MB in one cell": (".csv", long_cell, TUNE, (5, 50)),
@@ -61,7 +63,7 @@ GROWTH = {
     "finetune, classes of 5 rows": (".csv", lambda n: table(5 * n, n), TUNE, (1000, 10_000)),
     "finetune, characters of context": (".jsonl", questions, QA, (200_000, 2_000_000)),
 }
-REFUSALS = {
+REFUSALS: dict[str, Case] = {
     "MB in one line": (".txt", unspaced, "prepare --tokenizer mlm --out out", (1000,)),
     "levels of JSON": (".jsonl", lambda n: ['{"a":' * n], TUNE, (1_000_000,)),
     "classes": (".csv", lambda n: table(2 * n, n), TUNE, (10_001,)),

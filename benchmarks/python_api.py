@@ -29,7 +29,8 @@ def seconds_of(side: str, command: str, **arguments: object) -> float:
     else:
         settings = arguments.pop("overrides", {})
         assert isinstance(settings, dict)
-        words = ["-m", "roberta_jax", command, *filter(None, [arguments.pop("model", None)])]
+        model = [str(arguments.pop("model"))] if "model" in arguments else []
+        words = ["-m", "roberta_jax", command, *model]
         words += [f"--{name}={value}" for name, value in arguments.items()]
         words += [f"--config.{key}={value}" for key, value in settings.items()]
     started = time.monotonic()
