@@ -51,7 +51,6 @@ def questions(characters: int) -> Iterator[str]:
 
 QA = "finetune --config squad:v1 --config.train.steps=2 --init mlm --workdir out --data"
 # The file's extension and content at a size, the command that reads it, and the sizes.
-# A file's suffix, what fills it to a size, the command, and the sizes.
 Case = tuple[str, Callable[[int], Iterable], str, tuple[int, ...]]
 GROWTH: dict[str, Case] = {
     "tokenizer, MB in one line": (".txt", corpus, "tokenizer --out out --vocab-size 2000", (5, 50)),

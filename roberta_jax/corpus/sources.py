@@ -70,9 +70,10 @@ class RawText:
 
     def _warn_of_strays(self, files: Sequence[str]) -> None:
         """A folder of shards often has a README or logs too."""
-        found = [file for file in files if file not in self.sources]
-        strays = [file for file in found if file_type(file) not in (*TABLE_TYPES, ".txt")]
-        if strays and any(file_type(file) in TABLE_TYPES for file in found):
+        named = set(self.sources)
+        types = {file: file_type(file) for file in files if file not in named}
+        strays = [file for file, kind in types.items() if kind not in (*TABLE_TYPES, ".txt")]
+        if strays and any(kind in TABLE_TYPES for kind in types.values()):
             logger.warning(
                 f"Beside the tables, {counted(len(strays), 'other file is', 'other files are')} "
                 f"read as text, such as {strays[0]}. To leave that out, give a glob of the tables."

@@ -116,7 +116,7 @@ class Answerer:
 
 
 def _has_unread_pair(row: Row) -> bool:
-    names = [*(row.names or ())]
+    names = row.names or ()
     return TEXT_PAIR in names and names.index(TEXT_PAIR) not in row.positions.values()
 
 
