@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import logging
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -22,8 +22,6 @@ from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import TABLE_TYPES
 from roberta_jax.wording import counted
 
-logger = logging.getLogger(__name__)
-
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     is_several = isinstance(given, list | tuple | Iterator)
@@ -40,11 +38,24 @@ class RawText:
 
     def files(self) -> list[str]:
         """A TFDS data set counts as one."""
-        paths = find_files([source for source in self.sources if not is_tfds(source)])
-        for path in paths:
-            if path.name == MANIFEST and (path.parent / "shards").exists():
-                raise InputError(f"{path.parent} is a prepared corpus, and raw text is needed.")
-        return [*map(str, paths), *filter(is_tfds, self.sources)]
+        paths: list[Path] = []
+        for source in itertools.filterfalse(is_tfds, self.sources):
+            found = find_files([source])
+            for path in found:
+                if path.name == MANIFEST and (path.parent / "shards").exists():
+                    raise InputError(f"{path.parent} is a prepared corpus, and raw text is needed.")
+            self.refuse_strays(source, found)
+            paths += found
+        return [*map(str, dict.fromkeys(paths)), *filter(is_tfds, self.sources)]
+
+    def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
+        """A folder of shards often has a README or logs too."""
+        strays = [file for file in files if file_type(file) not in (*TABLE_TYPES, ".txt")]
+        if strays and any(file_type(file) in TABLE_TYPES for file in files):
+            raise InputError(
+                f"Beside its tables, {source} has {counted(len(strays), 'other file')}, such as "
+                f"{strays[0]}. Give a glob for each kind of file that is text to learn from."
+            )
 
     def file_lines(self, file: str, damage: Damage) -> Iterator[str]:
         if not is_tfds(file):
@@ -62,22 +73,10 @@ class RawText:
     def survey(self) -> TextSurvey:
         codec_name(self.reading.encoding)  # Or every file would seem damaged.
         files = self.team.on_first("listing the files", self.files)
-        self._warn_of_strays(files)
         survey = survey_files(files, self.file_lines, self.reading.skip_damaged, self.team)
         if not survey.chunks:
             raise InputError(f"There is no text in {', '.join(self.sources)}.")
         return survey
-
-    def _warn_of_strays(self, files: Sequence[str]) -> None:
-        """A folder of shards often has a README or logs too."""
-        named = set(self.sources)
-        types = {file: file_type(file) for file in files if file not in named}
-        strays = [file for file, kind in types.items() if kind not in (*TABLE_TYPES, ".txt")]
-        if strays and any(kind in TABLE_TYPES for kind in types.values()):
-            logger.warning(
-                f"Beside the tables, {counted(len(strays), 'other file is', 'other files are')} "
-                f"read as text, such as {strays[0]}. To leave that out, give a glob of the tables."
-            )
 
     @property
     def digest(self) -> str:

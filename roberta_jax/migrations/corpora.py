@@ -23,7 +23,7 @@ from roberta_jax.corpus.shard import Gap, Shard
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
-from roberta_jax.storage import PathLike
+from roberta_jax.storage import Path, PathLike
 from roberta_jax.text.readers.damage import Damage
 from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.readers.files import file_type, read_lines
@@ -88,6 +88,9 @@ class _AsOneFile(RawText):
 
     def files(self) -> list[str]:
         return [", ".join(self.sources)]
+
+    def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
+        """They read every file of a folder."""
 
     def file_lines(self, file: str, damage: Damage) -> Iterator[str]:
         for path in super().files():

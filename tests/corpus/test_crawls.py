@@ -263,9 +263,17 @@ def test_a_garbled_file_is_named_and_left_out(tokenizer_folder, tokenizer, tmp_p
     assert sorted(sum(sides(tmp_path / "out", tokenizer), [])) == sorted(texts[:40])
 
 
-def test_other_files_among_tables_are_pointed_out(tmp_path, caplog):
+def test_other_files_among_tables_are_read_only_on_request(tmp_path):
+    def texts(*sources):
+        return [*filter(None, RawText(tuple(str(tmp_path / x) for x in sources)).lines())]
+
     (tmp_path / "0.jsonl").write_text('{"text": "The baker came."}\n')
     (tmp_path / "more.txt").write_text("It rained.")
-    assert RawText((str(tmp_path),)).digest and "Beside the tables" not in caplog.text
-    (tmp_path / "task.log").write_text("Started.")
-    assert RawText((str(tmp_path),)).digest and "task.log" in caplog.text
+    assert texts("") == ["The baker came.", "It rained."]
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/task.log").write_text("Started.")
+    for source in ("", "*"):
+        with pytest.raises(InputError, match="1 other file, such as .*task.log"):
+            texts(source)
+    assert texts("*.jsonl") == ["The baker came."]
+    assert texts("*.jsonl", "logs", "0.jsonl") == ["The baker came.", "Started."]

@@ -9,6 +9,7 @@ from roberta_jax import InputError
 from roberta_jax.corpus.sources import RawText
 from roberta_jax.migrations.corpora import as_trained_on
 from roberta_jax.runs.examples import read_training_set
+from roberta_jax.tasks.mlm.corpora import Corpora
 from tests.reading.files import CLASSES, LABEL_SETS, TOPICS, notes, overrides, reader, saved
 from tests.reading.test_layouts import (
     HALF_BLANK,
@@ -116,3 +117,11 @@ def test_a_corpus_keeps_the_escapes_that_were_trained_on(tmp_path):
     text = RawText((saved(tmp_path, "wiki_00", '<doc id="1" title="A">\nR&amp;D\n</doc>\n'),))
     as_then = hashlib.sha256(b"R&amp;D\n\n").hexdigest()[:16]
     assert (next(text.lines()), next(as_trained_on(text, [as_then]).lines())) == ("R&D", "R&amp;D")
+
+
+def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path):
+    saved(tmp_path, "README.md", "A crawl.\n")
+    saved(tmp_path, "a.jsonl", [{"text": "Rain."}])
+    as_then = hashlib.sha256(b"A crawl.\n\nRain.\n\n").hexdigest()[:16]
+    (text,) = Corpora().open_as_known([str(tmp_path)], "utf-8", [as_then]).values()
+    assert text.survey.chunks and [*text.lines()] == ["A crawl.", "", "Rain.", ""]
