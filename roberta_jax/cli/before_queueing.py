@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from roberta_jax.errors import InputError, NotInstalled
@@ -38,6 +39,10 @@ def check_command(command: list[str], devices: int | None, shares_disk: bool) ->
                 f"mesh.fsdp x mesh.tensor is {fsdp} x {tensor}, which does not divide the job's "
                 f"number of devices, {devices}."
             )
+    if shares_disk and given["command"] == "prepare":
+        _check_folders_of_text(given["text"])
+    if shares_disk and given["command"] in ("pretrain", "finetune"):
+        _check_new_run(given, settings)
     if given["command"] == "pretrain":
         _check_pretraining(given, settings)
         if shares_disk:
@@ -97,6 +102,30 @@ def _inference_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Se
     return with_inference_overrides(
         likeliest.derived({"mesh.fsdp": 1, "mesh.tensor": 1}), overrides
     )
+
+
+def _check_new_run(given: dict[str, Any], settings: "Settings") -> None:
+    """A run that has begun may keep what a new one is refused."""
+    from roberta_jax.checkpoints.locate import stored_run
+    from roberta_jax.corpus.mixture import paths_of
+    from roberta_jax.runs.resolution import check_warmup
+    from roberta_jax.storage import in_bucket
+
+    if in_bucket(given["workdir"]) or stored_run(given["workdir"]):
+        return
+    check_warmup(settings)
+    if settings.is_pretraining:
+        _check_folders_of_text(paths_of(given["data"]))
+
+
+def _check_folders_of_text(paths: Iterable[str]) -> None:
+    """The launcher itself reports what is missing or empty."""
+    from roberta_jax.corpus.prepared import is_prepared
+    from roberta_jax.corpus.sources import RawText
+
+    for folder in filter(os.path.isdir, paths):
+        if os.listdir(folder) and not is_prepared(folder):
+            RawText((folder,)).files()
 
 
 def _check_pretraining(given: dict[str, Any], settings: "Settings") -> None:

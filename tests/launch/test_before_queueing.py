@@ -64,6 +64,7 @@ def dry_run(capsys):
         (SLURM, f"{PRETRAIN} texts/*.csv", "--data texts/*.csv does not exist"),
         (SLURM, f"{PRETRAIN} empty", "is an empty folder"),
         (SLURM, f"{PRETRAIN} texts --workdir=texts/run", "is inside the data"),
+        (SLURM, f"{PRETRAIN} texts --config.optimizer.warmup=1", "one update or the whole"),
         (SLURM, "check --workdir=texts/a.txt", "is a file"),
         (SLURM, "export models/one --out=texts/a.txt/new", "a.txt is a file"),
         (SLURM, "prepare txets --tokenizer=models/one --out=c", "txets does not exist"),
@@ -100,6 +101,16 @@ def test_a_mistake_is_refused(dry_run, launcher, command, message):
 def test_a_command_that_can_run_is_accepted(dry_run, launcher, command):
     status, printed, log = dry_run(launcher, command)
     assert status == 0 and f"-m roberta_jax {command.split()[0]}" in printed, log
+
+
+@pytest.mark.parametrize(
+    "command", [f"{PRETRAIN} da=texts", "prepare texts --tokenizer=a/b --out=c"]
+)
+def test_logs_among_tables_are_refused(dry_run, command):
+    Path("texts/0.jsonl").touch()
+    assert dry_run(SLURM, command)[0] == 0
+    Path("texts/task.log").touch()
+    assert "texts/task.log. Give a glob" in dry_run(SLURM, command)[2]
 
 
 def test_a_folder_that_cannot_be_written_is_refused(dry_run, monkeypatch):
