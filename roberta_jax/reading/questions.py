@@ -143,6 +143,11 @@ class Questions(FixedColumns[Question]):
         texts = {"question": example.question, "context": example.context}
         return {"id": example.id, **texts, "answers": answers}
 
+    def shown_row(self, example: Question) -> dict[str, Any]:
+        if example.located and example.answers:
+            example = dataclasses.replace(example, answers=(example.located, *example.answers[1:]))
+        return self.as_row(example)
+
     def texts_of(self, example: Question) -> Sequence[str]:
         return example.question, example.context
 

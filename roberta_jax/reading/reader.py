@@ -115,6 +115,10 @@ class Reader(InputReader[Example]):
     def as_row(self, example: Example) -> dict[str, Any]:
         """The example, with its `id`, as a line of a JSON Lines file that `read` accepts."""
 
+    def shown_row(self, example: Example) -> dict[str, Any]:
+        """With the repairs that training uses."""
+        return self.as_row(example)
+
     @abc.abstractmethod
     def split_key(self, example: Example) -> tuple[Hashable, Hashable]:
         """The text that must stay on one side of a dev split, and the class to stratify by."""

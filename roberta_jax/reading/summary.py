@@ -27,7 +27,7 @@ def summary(reading: Reading) -> dict[str, Any]:
         "skipped": sum(remark.skips for remark in reading.remarks),
         "remarks": reading.counted_remarks,
         "labels": dict(labels.most_common()),
-        "first": [*map(reader.as_row, reading.examples[:EXAMPLES_SHOWN])],
+        "first": [*map(reader.shown_row, reading.examples[:EXAMPLES_SHOWN])],
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from roberta_jax import InputError
 from roberta_jax.reading.questions import Answer, Question, Questions
-from roberta_jax.reading.summary import show
+from roberta_jax.reading.summary import show, summary
 from roberta_jax.text.readers.given_tables import GivenTable
 from tests import support
 from tests.tasks.samples import task_for
@@ -130,6 +130,12 @@ def test_the_whole_file_shows_its_unit():
     either, utf_16 = asked("🚣" * 8 + "Tom saw Tom", 16), asked("🚣Tom", 2)
     assert starts([either]) == [16]
     assert starts([either, utf_16]) == [8, 1]
+
+
+def test_a_repaired_start_is_shown():
+    row = {"question": "Who slept?", "context": CONTEXT, "answer": "Tom", "answer_start": 14}
+    reading = Questions().read(GivenTable([row], "rows"), "train", "utf-8")
+    assert summary(reading)["first"][0]["answers"] == [{"text": "Tom", "answer_start": 16}]
 
 
 def test_a_repaired_start_leaves_the_digest_of_a_stored_run():
