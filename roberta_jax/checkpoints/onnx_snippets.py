@@ -78,7 +78,7 @@ _ANSWERS = {
     tokens, (starts, ends) = run(question, context)
     inside = [at for at, text in enumerate(tokens.sequence_ids) if text == 1]
     spans = [(first, last) for first in inside for last in inside if 0 <= last - first < 30]
-    first, last = max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
+    first, last = max(spans, key=lambda span: starts[span[0]] + ends[span[1]], default=(0, 0))
     answer = context[tokens.offsets[first][0] : tokens.offsets[last][1]].strip()
     print({answer})
     """,

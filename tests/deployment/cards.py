@@ -10,7 +10,7 @@ def snippet_of(folder):
     return re.search(r"## Use with ONNX Runtime.*?```python\n(.*?)```", card, re.DOTALL)[1]
 
 
-def printed_by_snippet(folder):
+def printed_by_snippet(folder, edit=("", "")):
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(snippet_of(folder), {})
+        exec(snippet_of(folder).replace(*edit), {})
     return printed.getvalue().strip()

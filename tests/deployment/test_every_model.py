@@ -142,6 +142,8 @@ def test_onnx_answers_as_jax_does(family, head, family_tokenizers, tmp_path):
     assert_alike(exported.predict(inputs), original.predict(inputs))
     assert "runtime" not in vars(exported._predictor), "JAX has answered."
     check_card(head, printed_by_snippet(out), exported, tokenizer.mask_token)
+    if head == "spans":
+        assert printed_by_snippet(out, edit=(CONTEXT, "")) == "No answer."
     if head != "masks":
         check_int8_ignores_the_batch(out, exported._predictor)
 
