@@ -78,10 +78,13 @@ class StoredModel:
         return self.read({"encoder": encoder.shapes})
 
     @property
+    def pretraining_stages(self) -> list[dict[str, Any]]:
+        return [stage for stage in self.read_history() if stage.get("task") == "mlm"]
+
+    @property
     def pretrained_on(self) -> list[str]:
         """The digests of its texts, in every stage."""
-        stages = [stage for stage in self.read_history() if stage.get("task") == "mlm"]
-        return [digest for stage in stages for digest in stage["digests"]]
+        return [digest for stage in self.pretraining_stages for digest in stage["digests"]]
 
     @property
     def gives_vectors(self) -> bool:

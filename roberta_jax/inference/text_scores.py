@@ -93,10 +93,9 @@ def score_text(
 def _has_unsearchable_text(model: StoredModel, earlier: Sequence[PreparedCorpus]) -> bool:
     """As an export has, and a run whose corpus is gone or has no keys."""
     searchable = {corpus.digest for corpus in earlier if corpus.has_keys}
-    stages = [stage for stage in model.read_history() if stage.get("task") == "mlm"]
     return any(
         share and digest not in searchable
-        for stage in stages
+        for stage in model.pretraining_stages
         for digest, share in _shares_by_digest(stage).items()
     )
 

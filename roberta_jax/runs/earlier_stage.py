@@ -63,13 +63,12 @@ def _links(trained: Sequence[PreparedCorpus], run: RunFolder) -> list[CorpusLink
 
 def _inheritance(start: StoredModel, head: Head, sources: Sequence[Source]) -> _Inheritance:
     """An export has no optimiser and no place in its text, but knows what it has read."""
-    history = start.read_history()
-    stages = [stage for stage in history if stage.get("task") == "mlm"]
+    history, stages = start.read_history(), start.pretraining_stages
     if not stages:
         return _Inheritance()
     tokens = stages[-1].get("tokens", 0)
     known = _Inheritance(sources=len(start.pretrained_on), tokens=tokens)
-    if not (start.run_folder and stages[-1] is history[-1]):
+    if not (start.run_folder and stages[-1] == history[-1]):
         return known
     run, step = RunFolder(start.run_folder), history[-1]["step"]
     record = run.read()
