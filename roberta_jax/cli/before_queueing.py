@@ -1,6 +1,7 @@
 """The mistakes in a launched command that show before any machine is rented."""
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterable
@@ -39,8 +40,8 @@ def check_command(command: list[str], devices: int | None, shares_disk: bool) ->
                 f"mesh.fsdp x mesh.tensor is {fsdp} x {tensor}, which does not divide the job's "
                 f"number of devices, {devices}."
             )
-    if shares_disk and given["command"] == "prepare":
-        _check_folders_of_text(given["text"])
+    if shares_disk and given["command"] == "prepare" and not os.path.exists(given["out"]):
+        _refuse_strays(given["text"])
     if shares_disk and given["command"] in ("pretrain", "finetune"):
         _check_new_run(given, settings)
     if given["command"] == "pretrain":
@@ -109,23 +110,30 @@ def _check_new_run(given: dict[str, Any], settings: "Settings") -> None:
     from roberta_jax.checkpoints.locate import stored_run
     from roberta_jax.corpus.mixture import paths_of
     from roberta_jax.runs.resolution import check_warmup
+    from roberta_jax.runs.stage_settings import stage_settings
     from roberta_jax.storage import in_bucket
 
     if in_bucket(given["workdir"]) or stored_run(given["workdir"]):
         return
-    check_warmup(settings)
+    for own in stage_settings(settings).values() or [settings]:
+        check_warmup(own)
     if settings.is_pretraining:
-        _check_folders_of_text(paths_of(given["data"]))
+        # A model's own text is read as it was when the model trained on it.
+        entries = [*given.get("dev", ()), *(() if "init" in given else given["data"])]
+        _refuse_strays(paths_of(entries))
 
 
-def _check_folders_of_text(paths: Iterable[str]) -> None:
-    """The launcher itself reports what is missing or empty."""
-    from roberta_jax.corpus.prepared import is_prepared
-    from roberta_jax.corpus.sources import RawText
+def _refuse_strays(paths: Iterable[str]) -> None:
+    from roberta_jax.corpus.sources import RawText, StrayFiles
+    from roberta_jax.storage import in_bucket
 
-    for folder in filter(os.path.isdir, paths):
-        if os.listdir(folder) and not is_prepared(folder):
-            RawText((folder,)).files()
+    for path in itertools.filterfalse(in_bucket, paths):
+        try:
+            RawText((path,)).files()
+        except StrayFiles:
+            raise
+        except InputError:
+            pass  # A prepared corpus, or something missing, which the launcher reports.
 
 
 def _check_pretraining(given: dict[str, Any], settings: "Settings") -> None:

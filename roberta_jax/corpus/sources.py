@@ -20,7 +20,10 @@ from roberta_jax.text.readers.documents import Reading
 from roberta_jax.text.readers.files import codec_name, file_type, find_files
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import TABLE_TYPES
-from roberta_jax.wording import counted
+
+
+class StrayFiles(InputError):
+    """Files among a corpus's tables that may be no part of its text."""
 
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
@@ -49,13 +52,16 @@ class RawText:
         return [*map(str, dict.fromkeys(paths)), *filter(is_tfds, self.sources)]
 
     def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
-        """A folder of shards often has a README or logs too."""
-        strays = [file for file in files if file_type(file) not in (*TABLE_TYPES, ".txt")]
-        if strays and any(file_type(file) in TABLE_TYPES for file in files):
-            raise InputError(
-                f"Beside its tables, {source} has {counted(len(strays), 'other file')}, such as "
-                f"{strays[0]}. Give a glob for each kind of file that is text to learn from."
-            )
+        """A folder of shards often has a README or logs too, or an empty marker such as Spark's."""
+        if not any(file_type(file) in TABLE_TYPES for file in files):
+            return
+        for file in files:
+            if file_type(file) not in (*TABLE_TYPES, ".txt") and file.stat().length:
+                raise StrayFiles(
+                    f"Beside its tables, {source} has other files, such as {file}. Move them away, "
+                    "or give only what is text to learn from: a subfolder, or globs such as "
+                    "'DIR/*.parquet'."
+                )
 
     def file_lines(self, file: str, damage: Damage) -> Iterator[str]:
         if not is_tfds(file):

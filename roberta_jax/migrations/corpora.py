@@ -20,7 +20,7 @@ from roberta_jax.corpus.holdout import (
     token_budget,
 )
 from roberta_jax.corpus.shard import Gap, Shard
-from roberta_jax.corpus.sources import RawText
+from roberta_jax.corpus.sources import RawText, StrayFiles
 from roberta_jax.errors import InputError
 from roberta_jax.progress import progress
 from roberta_jax.storage import Path, PathLike
@@ -81,16 +81,20 @@ class _ByPlace(HoldoutRule):
         return []
 
 
-class _AsOneFile(RawText):
+class _WithStrays(RawText):
+    """Every file of a folder was read, whatever stood beside it."""
+
+    def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
+        pass
+
+
+class _AsOneFile(_WithStrays):
     """Corpora of version 1 joined their files before cutting them into shards."""
 
     holdout_rule = _ByPlace()
 
     def files(self) -> list[str]:
         return [", ".join(self.sources)]
-
-    def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
-        """They read every file of a folder."""
 
     def file_lines(self, file: str, damage: Damage) -> Iterator[str]:
         for path in super().files():
@@ -109,11 +113,19 @@ class _AsOneFile(RawText):
 
 def as_trained_on(source: Source, digests: Collection[str]) -> Source | RawText:
     """The source, read in the way that gives one of the digests, if an earlier way does."""
-    if isinstance(source, RawText) and any(len(x) == _DIGEST_LENGTH for x in digests):
+    if not (isinstance(source, RawText) and digests):
+        return source
+    if any(len(x) == _DIGEST_LENGTH for x in digests):
         keys = dataclasses.asdict(source.reading)
         for way in (Reading, _StillEscaped, _ByExtension):
             text = _AsOneFile(source.sources, way(**keys))
             with contextlib.suppress(InputError):
                 if text.digest in digests:
                     return text
+    try:
+        source.files()
+    except StrayFiles:
+        with contextlib.suppress(InputError):
+            if (whole := _WithStrays(source.sources, source.reading)).digest in digests:
+                return whole
     return source

@@ -1,6 +1,7 @@
 import pytest
 
 from roberta_jax.checkpoints.orbax_store import COMMIT_FILE, CheckpointStore
+from roberta_jax.corpus.sources import RawText
 from roberta_jax.errors import InputError
 from roberta_jax.outputs import write_new
 from roberta_jax.storage import Path, bucket_files, read_ahead, read_json, read_range, write_whole
@@ -69,6 +70,15 @@ def test_text_is_found_in_folders_that_the_cloud_console_made(bucket, client):
     assert client(find_files, [url("text/*/z.txt")]) == expected[:1]
     with pytest.raises(InputError, match="does not work in a bucket"):
         client(find_files, [url("text/**/*.txt")])
+
+
+def test_only_a_file_with_content_is_a_stray(bucket, client):
+    bucket.put("crawl/0.jsonl", b'{"text": "Rain."}')
+    bucket.put("crawl/_SUCCESS", b"")
+    assert url("crawl/0.jsonl") in client(RawText((url("crawl"),)).files)
+    bucket.put("crawl/task.log", b"Started.")
+    with pytest.raises(InputError, match="task.log"):
+        client(RawText((url("crawl"),)).files)
 
 
 def test_reading_ahead_keeps_the_order_and_does_not_take_everything():

@@ -269,11 +269,12 @@ def test_other_files_among_tables_are_read_only_on_request(tmp_path):
 
     (tmp_path / "0.jsonl").write_text('{"text": "The baker came."}\n')
     (tmp_path / "more.txt").write_text("It rained.")
+    (tmp_path / "_SUCCESS").touch()
     assert texts("") == ["The baker came.", "It rained."]
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs/task.log").write_text("Started.")
     for source in ("", "*"):
-        with pytest.raises(InputError, match="1 other file, such as .*task.log"):
+        with pytest.raises(InputError, match="other files, such as .*task.log"):
             texts(source)
     assert texts("*.jsonl") == ["The baker came."]
     assert texts("*.jsonl", "logs", "0.jsonl") == ["The baker came.", "Started."]

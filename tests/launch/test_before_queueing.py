@@ -65,6 +65,7 @@ def dry_run(capsys):
         (SLURM, f"{PRETRAIN} empty", "is an empty folder"),
         (SLURM, f"{PRETRAIN} texts --workdir=texts/run", "is inside the data"),
         (SLURM, f"{PRETRAIN} texts --config.optimizer.warmup=1", "one update or the whole"),
+        (SLURM, f"{IN_STAGES} --workdir=run --config.stages.long.optimizer.warmup=1", "one update"),
         (SLURM, "check --workdir=texts/a.txt", "is a file"),
         (SLURM, "export models/one --out=texts/a.txt/new", "a.txt is a file"),
         (SLURM, "prepare txets --tokenizer=models/one --out=c", "txets does not exist"),
@@ -104,13 +105,19 @@ def test_a_command_that_can_run_is_accepted(dry_run, launcher, command):
 
 
 @pytest.mark.parametrize(
-    "command", [f"{PRETRAIN} da=texts", "prepare texts --tokenizer=a/b --out=c"]
+    "command",
+    [
+        f"{PRETRAIN} da=texts",
+        f"{PRETRAIN} texts/*",
+        f"{PRETRAIN} texts/a.txt --dev texts",
+        "prepare texts --tokenizer=a/b --out=c",
+    ],
 )
 def test_logs_among_tables_are_refused(dry_run, command):
     Path("texts/0.jsonl").touch()
     assert dry_run(SLURM, command)[0] == 0
-    Path("texts/task.log").touch()
-    assert "texts/task.log. Give a glob" in dry_run(SLURM, command)[2]
+    Path("texts/task.log").write_text("Started.")
+    assert "texts/task.log. Move them" in dry_run(SLURM, command)[2]
 
 
 def test_a_folder_that_cannot_be_written_is_refused(dry_run, monkeypatch):

@@ -119,9 +119,15 @@ def test_a_corpus_keeps_the_escapes_that_were_trained_on(tmp_path):
     assert (next(text.lines()), next(as_trained_on(text, [as_then]).lines())) == ("R&D", "R&amp;D")
 
 
-def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path):
-    saved(tmp_path, "README.md", "A crawl.\n")
-    saved(tmp_path, "a.jsonl", [{"text": "Rain."}])
-    as_then = hashlib.sha256(b"A crawl.\n\nRain.\n\n").hexdigest()[:16]
-    (text,) = Corpora().open_as_known([str(tmp_path)], "utf-8", [as_then]).values()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, version):
+    files = (
+        saved(tmp_path, "README.md", "A crawl.\n"),
+        saved(tmp_path, "a.jsonl", [{"text": "Rain."}]),
+    )
+    as_then = {
+        1: hashlib.sha256(b"A crawl.\n\nRain.\n\n").hexdigest()[:16],
+        2: RawText(files).digest,
+    }
+    (text,) = Corpora().open_as_known([str(tmp_path)], "utf-8", [as_then[version]]).values()
     assert text.survey.chunks and [*text.lines()] == ["A crawl.", "", "Rain.", ""]
