@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("export", help="of a classifier or an embedder, made with --int8")
     parser.add_argument("data", help=f"the folder of {', '.join(COLUMNS)}, for its dev set")
     parser.add_argument("--examples", type=int, help="default: all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sides", nargs="+", choices=(*OURS, *PYTORCH, DYNAMIC))
     parser.add_argument("--side", help=argparse.SUPPRESS)
     return parser.parse_args()
