@@ -17,7 +17,6 @@ def check_command(command: list[str], devices: int | None, shares_disk: bool) ->
     """Refuse now what the command would refuse only after its wait in a queue."""
     from roberta_jax.cli.arguments import TAKES_OVERRIDES, build_parser, split_overrides
     from roberta_jax.launch.command import require_command
-    from roberta_jax.runs.stage_settings import stage_settings
     from roberta_jax.text.readers.files import codec_name
 
     require_command(command)
@@ -33,7 +32,7 @@ def check_command(command: list[str], devices: int | None, shares_disk: bool) ->
             _check_sweep_travels(given["spec"])
     if settings is None:
         return
-    for own in stage_settings(settings).values() or [settings]:
+    for own in _stages(settings).values():
         fsdp, tensor = own.mesh.fsdp, own.mesh.tensor
         if devices and "topology" not in given and devices % (fsdp * tensor):
             raise InputError(
@@ -48,6 +47,13 @@ def check_command(command: list[str], devices: int | None, shares_disk: bool) ->
         _check_pretraining(given, settings)
         if shares_disk:
             _check_corpora(given, settings)
+
+
+def _stages(settings: "Settings") -> dict[str, "Settings"]:
+    """A config that lists none is one stage."""
+    from roberta_jax.runs.stage_settings import stage_settings
+
+    return stage_settings(settings) or {"": settings}
 
 
 def _check_sweep_travels(spec: str) -> None:
@@ -65,7 +71,6 @@ def _checked_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Sett
     from roberta_jax.experiments.sweep_spec import planned_runs
     from roberta_jax.runs.config import resolve_settings, task_option
     from roberta_jax.runs.configured import check_settings
-    from roberta_jax.runs.stage_settings import stage_settings
 
     name = given["command"]
     if name in ("evaluate", "predict"):
@@ -85,7 +90,7 @@ def _checked_settings(given: dict[str, Any], overrides: dict[str, Any]) -> "Sett
     if name in ("pretrain", "finetune") and name != meant:
         raise InputError(f"{given['config']} is a config for `{meant}`, not for `{name}`.")
     with contextlib.suppress(NotInstalled):  # The job may have another environment.
-        for own in stage_settings(settings).values() or [settings]:
+        for own in _stages(settings).values():
             check_settings(own)
     return settings
 
@@ -110,12 +115,11 @@ def _check_new_run(given: dict[str, Any], settings: "Settings") -> None:
     from roberta_jax.checkpoints.locate import stored_run
     from roberta_jax.corpus.mixture import paths_of
     from roberta_jax.runs.resolution import check_warmup
-    from roberta_jax.runs.stage_settings import stage_settings
     from roberta_jax.storage import in_bucket
 
     if in_bucket(given["workdir"]) or stored_run(given["workdir"]):
         return
-    for own in stage_settings(settings).values() or [settings]:
+    for own in _stages(settings).values():
         check_warmup(own)
     if settings.is_pretraining:
         # A model's own text is read as it was when the model trained on it.
@@ -140,10 +144,9 @@ def _check_pretraining(given: dict[str, Any], settings: "Settings") -> None:
     from roberta_jax.runs.overrides import refuse_keys
     from roberta_jax.runs.pretraining import TOKENIZER_KEYS
     from roberta_jax.runs.pretraining_model import new_architecture
-    from roberta_jax.runs.stage_settings import stage_settings
     from roberta_jax.runs.stages import check_models, checked_entries
 
-    stages = stage_settings(settings) or {"": settings}
+    stages = _stages(settings)
     checked_entries(stages, tuple(given["data"]))
     if "init" in given or "tokenizer" in given:
         refuse_keys(filter(settings.is_set, TOKENIZER_KEYS), "a run that is given its tokenizer")

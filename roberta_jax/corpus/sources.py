@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from roberta_jax.corpus.holdout import HoldoutRule
@@ -13,7 +14,7 @@ from roberta_jax.corpus.team import ALONE, Team
 from roberta_jax.corpus.tfds import is_tfds, read_tfds
 from roberta_jax.errors import InputError
 from roberta_jax.outputs import check_apart
-from roberta_jax.storage import Path, PathLike, as_name
+from roberta_jax.storage import Path, PathLike, as_name, as_path
 from roberta_jax.text.readers.columns import Columns
 from roberta_jax.text.readers.damage import Damage
 from roberta_jax.text.readers.documents import Reading
@@ -21,14 +22,28 @@ from roberta_jax.text.readers.files import codec_name, file_type, find_files
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import TABLE_TYPES
 
+_NOTES = re.compile(r"(README|LICEN[CS]E|COPYING)(\.\w+)?")
+
 
 class StrayFiles(InputError):
-    """Files among a corpus's tables that may be no part of its text."""
+    """Files in a corpus's folder that may be no part of its text."""
 
 
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     is_several = isinstance(given, list | tuple | Iterator)
     return tuple(map(as_name, given if is_several else [given]))  # type: ignore[arg-type]
+
+
+def _among_tables(files: Sequence[Path]) -> list[Path]:
+    has_tables = any(file_type(file) in TABLE_TYPES for file in files)
+    return [x for x in files if has_tables and file_type(x) not in (*TABLE_TYPES, ".txt")]
+
+
+def _notes(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """On the data, at the folder's top. Among Markdown pages, README.md is one more page."""
+    notes = [x for x in files if _NOTES.fullmatch(x.name) and x.parent == folder]
+    pages = {file_type(x) for x in files if x not in notes} - {"", ".txt"}
+    return [x for x in notes if file_type(x) not in pages]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,12 +68,10 @@ class RawText:
 
     def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
         """A folder of shards often has a README or logs too, or an empty marker such as Spark's."""
-        if not any(file_type(file) in TABLE_TYPES for file in files):
-            return
-        for file in files:
-            if file_type(file) not in (*TABLE_TYPES, ".txt") and file.stat().length:
+        for file in itertools.chain(_among_tables(files), _notes(as_path(source), files)):
+            if file.stat().length:
                 raise StrayFiles(
-                    f"Beside its tables, {source} has other files, such as {file}. Move them away, "
+                    f"Beside its text, {source} has other files, such as {file}. Move them away, "
                     "or give only what is text to learn from: a subfolder, or globs such as "
                     "'DIR/*.parquet'."
                 )

@@ -278,3 +278,31 @@ def test_other_files_among_tables_are_read_only_on_request(tmp_path):
             texts(source)
     assert texts("*.jsonl") == ["The baker came."]
     assert texts("*.jsonl", "logs", "0.jsonl") == ["The baker came.", "Started."]
+
+
+@pytest.mark.parametrize(
+    ("note", "shard"),
+    [
+        ("README.md", "0.txt"),
+        ("README.txt", "0.txt"),
+        ("README", "AA/wiki_00"),
+        ("LICENSE.txt", "0.csv"),
+        ("COPYING", "guide.md"),
+    ],
+)
+def test_a_note_on_the_data_is_not_taken_for_its_text(tmp_path, note, shard):
+    (tmp_path / shard).parent.mkdir(exist_ok=True)
+    (tmp_path / shard).write_text("text\nIt rained.\n")
+    (tmp_path / note).write_text("A crawl.\n")
+    with pytest.raises(InputError, match=f"other files, such as .*{note}"):
+        RawText((str(tmp_path),)).files()
+    named = str(tmp_path / note), str(tmp_path / shard)
+    assert RawText(named).files() == [*named]
+
+
+@pytest.mark.parametrize("page", ["README.md", "tools/README", "license.txt", "READMEs.txt"])
+def test_a_page_of_ones_documents_is_no_note(tmp_path, page):
+    (tmp_path / "tools").mkdir()
+    for name in (page, "guide.md"):
+        (tmp_path / name).write_text("It rained.\n")
+    assert len(RawText((str(tmp_path),)).files()) == 2

@@ -120,11 +120,9 @@ def test_a_corpus_keeps_the_escapes_that_were_trained_on(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, version):
-    files = (
-        saved(tmp_path, "README.md", "A crawl.\n"),
-        saved(tmp_path, "a.jsonl", [{"text": "Rain."}]),
-    )
+@pytest.mark.parametrize("shard", [("a.jsonl", [{"text": "Rain."}]), ("a.txt", "Rain.\n")])
+def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, version, shard):
+    files = saved(tmp_path, "README.md", "A crawl.\n"), saved(tmp_path, *shard)
     as_then = {
         1: hashlib.sha256(b"A crawl.\n\nRain.\n\n").hexdigest()[:16],
         2: RawText(files).digest,

@@ -73,6 +73,35 @@ def test_prose_that_holds_a_columns_name_is_prose(texts, first):
     assert texts("a.txt", f"{first}\nLate, cold, and wet\n") == [first, "Late, cold, and wet"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,body\n1,wet\n",
+        '\nTicket ID;Body\r\n1;"wind; rain"\r\n\r\n2;wet, cold\r\n',
+        '"id","body"\n1,"two\nlines"\n',
+        ",body\n0,wet\n",
+        "n\tbody\n1\twet\n",
+    ],
+)
+def test_a_table_that_lacks_the_column_is_refused_under_any_name(texts, content):
+    with pytest.raises(InputError, match="no column 'text' among"):
+        texts("a.txt", content)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["yes,please"],
+        ["yes,please", "no,thanks", "It rained."],
+        ["Yes, please", "No, thanks"],
+        ["it was wet all day,so we left", "no,thanks"],
+        ["1,000", "2,000"],
+    ],
+)
+def test_texts_with_commas_are_no_table(texts, lines):
+    assert texts("a.txt", "\n".join(lines)) == lines
+
+
 def test_a_table_that_is_read_as_lines_is_pointed_out(texts, caplog):
     assert texts("a.txt", "Notes\nn,text\n1,wet\n") == ["Notes", "n,text", "1,wet"]
     assert "a.txt, line 2 could be a table's" in caplog.text

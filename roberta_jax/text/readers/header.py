@@ -1,6 +1,8 @@
 """Where a CSV or TSV table begins, and what separates its cells."""
 
+import contextlib
 import csv
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +12,9 @@ from roberta_jax.text.readers.columns import Columns
 
 MAX_TITLE_LINES = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;\t])[",;\s]*', re.IGNORECASE)
+_NAME = r'"?[^\W\d][\w.-]{0,30}(?: [\w.-]{1,30}){0,2}"?'
+_NAMES = re.compile(rf'(?:{_NAME}|"")?([,;\t]){_NAME}(?:\1{_NAME})*')
+_ROWS_COMPARED = 5
 
 
 class Dialect(NamedTuple):
@@ -45,6 +50,22 @@ def begins_table(line: str, columns: Columns) -> bool:
         and (dialect.delimiter == "\t" or not any(name.startswith(" ") for name in names))
         for dialect in TSV_DIALECTS
     )
+
+
+def is_like_a_header(line: str) -> bool:
+    """Short names, with no space after the marks between them."""
+    return bool(_NAMES.fullmatch(line.rstrip("\r\n")))
+
+
+def has_even_rows(lines: Sequence[str]) -> bool:
+    """Whether the rows below a header have as many cells as it has."""
+    for dialect in CSV_DIALECTS:
+        with contextlib.suppress(csv.Error):
+            rows = filter(None, csv.reader(lines, delimiter=dialect.delimiter))
+            widths = [*map(len, itertools.islice(rows, _ROWS_COMPARED))]
+            if len(widths) > 1 and min(widths) == max(widths) > 1:
+                return True
+    return False
 
 
 def find_start(

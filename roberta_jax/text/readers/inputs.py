@@ -19,7 +19,13 @@ from roberta_jax.text.readers.files import (
     shown_name,
 )
 from roberta_jax.text.readers.given_tables import GivenTable, is_frame, plain, splits_of
-from roberta_jax.text.readers.header import CSV_DIALECTS, MAX_TITLE_LINES, begins_table
+from roberta_jax.text.readers.header import (
+    CSV_DIALECTS,
+    MAX_TITLE_LINES,
+    begins_table,
+    has_even_rows,
+    is_like_a_header,
+)
 from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.readers.tables import JSON_START, TABLE_TYPES, read_json_lines, read_rows
 from roberta_jax.wording import counted
@@ -38,13 +44,14 @@ def input_rows(
     if JSON_START.match(first):
         return read_json_lines(lines, name)
     has_header = begins_table(first.rstrip("\r\n"), columns)
-    if may_be_conll and not has_header:
+    if not has_header and (may_be_conll or is_like_a_header(first)):
         # Whoever types waits for each answer.
         is_typed = path == STANDARD_INPUT and os.isatty(0)
         opening = list(itertools.islice(lines, 0 if is_typed else MAX_TITLE_LINES))
         lines = itertools.chain(opening, lines)
-        if kind in CONLL_TYPES or is_like_columns(opening):
+        if may_be_conll and (kind in CONLL_TYPES or is_like_columns(opening)):
             return read_conll(lines, name)
+        has_header = is_like_a_header(first) and has_even_rows(opening)
     if kind == ".tsv" or has_header or columns.positions or len(columns.required) > 1:
         logger.info(f"Reading {name} as a table.")
         return read_delimited(lines, name, columns, is_csv=False)
