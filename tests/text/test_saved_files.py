@@ -80,6 +80,7 @@ def test_prose_that_holds_a_columns_name_is_prose(texts, first):
         '\nTicket ID;Body\r\n1;"wind; rain"\r\n\r\n2;wet, cold\r\n',
         '"id","body"\n1,"two\nlines"\n',
         ",body\n0,wet\n",
+        "id ,body,\n  \n1,wet,\n",
         "n\tbody\n1\twet\n",
     ],
 )

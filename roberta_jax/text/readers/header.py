@@ -12,8 +12,8 @@ from roberta_jax.text.readers.columns import Columns
 
 MAX_TITLE_LINES = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;\t])[",;\s]*', re.IGNORECASE)
-_NAME = r'"?[^\W\d][\w.-]{0,30}(?: [\w.-]{1,30}){0,2}"?'
-_NAMES = re.compile(rf'(?:{_NAME}|"")?([,;\t]){_NAME}(?:\1{_NAME})*')
+_NAME = r'"?[^\W\d][\w.-]{0,30}(?: [\w.-]{1,30}){0,2} *"?'
+_NAMES = re.compile(rf'(?:{_NAME}|"")?([,;\t]){_NAME}(?:\1{_NAME})*\1*')
 _ROWS_COMPARED = 5
 
 
@@ -61,7 +61,7 @@ def has_even_rows(lines: Sequence[str]) -> bool:
     """Whether the rows below a header have as many cells as it has."""
     for dialect in CSV_DIALECTS:
         with contextlib.suppress(csv.Error):
-            rows = filter(None, csv.reader(lines, delimiter=dialect.delimiter))
+            rows = csv.reader(filter(str.strip, lines), delimiter=dialect.delimiter)
             widths = [*map(len, itertools.islice(rows, _ROWS_COMPARED))]
             if len(widths) > 1 and min(widths) == max(widths) > 1:
                 return True
