@@ -22,7 +22,7 @@ from roberta_jax.text.readers.files import codec_name, file_type, find_files
 from roberta_jax.text.readers.records import Record
 from roberta_jax.text.readers.tables import TABLE_TYPES
 
-_NOTES = re.compile(r"(README|LICEN[CS]E|COPYING)(\.\w+)?")
+_NOTES = re.compile(r"((?i:readme)|LICEN[CS]E|COPYING|CHANGELOG)([._-].*)?")
 
 
 class StrayFiles(InputError):
@@ -32,11 +32,6 @@ class StrayFiles(InputError):
 def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     is_several = isinstance(given, list | tuple | Iterator)
     return tuple(map(as_name, given if is_several else [given]))  # type: ignore[arg-type]
-
-
-def _among_tables(files: Sequence[Path]) -> list[Path]:
-    has_tables = any(file_type(file) in TABLE_TYPES for file in files)
-    return [x for x in files if has_tables and file_type(x) not in (*TABLE_TYPES, ".txt")]
 
 
 def _notes(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -68,10 +63,17 @@ class RawText:
 
     def refuse_strays(self, source: str, files: Sequence[Path]) -> None:
         """A folder of shards often has a README or logs too, or an empty marker such as Spark's."""
-        for file in itertools.chain(_among_tables(files), _notes(as_path(source), files)):
-            if file.stat().length:
+        if notes := [x.name for x in _notes(as_path(source), files) if x.stat().length]:
+            raise StrayFiles(
+                f"{source} has notes on its data, which are no text to learn from: "
+                f"{', '.join(notes)}. Move them away, or give a subfolder or a glob without them."
+            )
+        if not any(file_type(file) in TABLE_TYPES for file in files):
+            return
+        for file in files:
+            if file_type(file) not in (*TABLE_TYPES, ".txt") and file.stat().length:
                 raise StrayFiles(
-                    f"Beside its text, {source} has other files, such as {file}. Move them away, "
+                    f"Beside its tables, {source} has other files, such as {file}. Move them away, "
                     "or give only what is text to learn from: a subfolder, or globs such as "
                     "'DIR/*.parquet'."
                 )

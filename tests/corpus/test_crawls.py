@@ -284,7 +284,9 @@ def test_other_files_among_tables_are_read_only_on_request(tmp_path):
     ("note", "shard"),
     [
         ("README.md", "0.txt"),
-        ("README.txt", "0.txt"),
+        ("Readme.txt", "0.txt"),
+        ("README_zh.md", "0.txt"),
+        ("LICENSE-MIT", "0.txt"),
         ("README", "AA/wiki_00"),
         ("LICENSE.txt", "0.csv"),
         ("COPYING", "guide.md"),
@@ -294,7 +296,7 @@ def test_a_note_on_the_data_is_not_taken_for_its_text(tmp_path, note, shard):
     (tmp_path / shard).parent.mkdir(exist_ok=True)
     (tmp_path / shard).write_text("text\nIt rained.\n")
     (tmp_path / note).write_text("A crawl.\n")
-    with pytest.raises(InputError, match=f"other files, such as .*{note}"):
+    with pytest.raises(InputError, match=f"no text to learn from: {note}. Move"):
         RawText((str(tmp_path),)).files()
     named = str(tmp_path / note), str(tmp_path / shard)
     assert RawText(named).files() == [*named]

@@ -121,7 +121,7 @@ def test_a_corpus_keeps_the_escapes_that_were_trained_on(tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("shard", [("a.jsonl", [{"text": "Rain."}]), ("a.txt", "Rain.\n")])
-def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, version, shard):
+def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, tmp_path_factory, version, shard):
     files = saved(tmp_path, "README.md", "A crawl.\n"), saved(tmp_path, *shard)
     as_then = {
         1: hashlib.sha256(b"A crawl.\n\nRain.\n\n").hexdigest()[:16],
@@ -129,3 +129,6 @@ def test_a_corpus_keeps_the_readme_that_was_trained_on(tmp_path, version, shard)
     }
     (text,) = Corpora().open_as_known([str(tmp_path)], "utf-8", [as_then[version]]).values()
     assert text.survey.chunks and [*text.lines()] == ["A crawl.", "", "Rain.", ""]
+    entries = [str(tmp_path), saved(tmp_path_factory.mktemp("more"), "b.txt", "Snow.\n")]
+    known, new = Corpora().open_as_known(entries, "utf-8", [as_then[version]]).values()
+    assert (known.digest, next(new.lines())) == (as_then[version], "Snow.")

@@ -82,10 +82,13 @@ def test_prose_that_holds_a_columns_name_is_prose(texts, first):
         ",body\n0,wet\n",
         "id ,body,\n  \n1,wet,\n",
         "n\tbody\n1\twet\n",
+        "Unnamed: 0,What did you think of it?\n0,wet\n",
+        "#,टिप्पणी\n1,wet\n",
+        'id,body,label\n1,"' + "wet\n" * 30 + '",a\n',
     ],
 )
 def test_a_table_that_lacks_the_column_is_refused_under_any_name(texts, content):
-    with pytest.raises(InputError, match="no column 'text' among"):
+    with pytest.raises(InputError, match="has no column 'text'.*text_columns.*JSON Lines"):
         texts("a.txt", content)
 
 
@@ -95,7 +98,8 @@ def test_a_table_that_lacks_the_column_is_refused_under_any_name(texts, content)
         ["yes,please"],
         ["yes,please", "no,thanks", "It rained."],
         ["Yes, please", "No, thanks"],
-        ["it was wet all day,so we left", "no,thanks"],
+        ["\tChapter One", "\tIt was a dark night."],
+        ['no,"thanks', *["It rained."] * 300],
         ["1,000", "2,000"],
     ],
 )

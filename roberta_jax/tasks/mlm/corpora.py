@@ -75,17 +75,18 @@ class Corpora(InputReader[Prompt]):
             sources = self.open(entries, encoding, alone)
             return {name: as_trained_on(source, known) for name, source in sources.items()}
 
-        def is_known(path: str) -> bool:
-            with contextlib.suppress(InputError):  # It may have no text.
-                return (
-                    as_trained_on(RawText((path,), self.reading(encoding)), known).digest in known
-                )
+        def is_known(text: RawText) -> bool:
+            with contextlib.suppress(InputError):  # It may have no text, or stray files.
+                return text.digest in known
             return False
+
+        def by_itself(path: str) -> RawText:
+            return as_trained_on(RawText((path,), self.reading(encoding)), known)
 
         sources = opened(alone=())
         pools = [x for x in sources.values() if isinstance(x, RawText) and len(x.sources) > 1]
-        paths = [path for x in pools if known and x.digest not in known for path in x.sources]
-        alone = [path for path in paths if path in entries and is_known(path)]
+        paths = [path for x in pools if known and not is_known(x) for path in x.sources]
+        alone = [path for path in paths if path in entries and is_known(by_itself(path))]
         return opened(alone) if alone else sources
 
     @property

@@ -1,10 +1,9 @@
 """Where a CSV or TSV table begins, and what separates its cells."""
 
-import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from roberta_jax.errors import InputError
@@ -12,9 +11,8 @@ from roberta_jax.text.readers.columns import Columns
 
 MAX_TITLE_LINES = 20
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;\t])[",;\s]*', re.IGNORECASE)
-_NAME = r'"?[^\W\d][\w.-]{0,30}(?: [\w.-]{1,30}){0,2} *"?'
-_NAMES = re.compile(rf'(?:{_NAME}|"")?([,;\t]){_NAME}(?:\1{_NAME})*\1*')
-_ROWS_COMPARED = 5
+_ROWS_COMPARED = 10
+_LINES_AHEAD = 200  # A quotation mark that is never closed would take all the rest.
 
 
 class Dialect(NamedTuple):
@@ -52,20 +50,21 @@ def begins_table(line: str, columns: Columns) -> bool:
     )
 
 
-def is_like_a_header(line: str) -> bool:
-    """Short names, with no space after the marks between them."""
-    return bool(_NAMES.fullmatch(line.rstrip("\r\n")))
-
-
-def has_even_rows(lines: Sequence[str]) -> bool:
-    """Whether the rows below a header have as many cells as it has."""
+def header_delimiter(line: str) -> str | None:
+    """If the line could name any columns. Prose has a space after its commas."""
     for dialect in CSV_DIALECTS:
-        with contextlib.suppress(csv.Error):
-            rows = csv.reader(filter(str.strip, lines), delimiter=dialect.delimiter)
-            widths = [*map(len, itertools.islice(rows, _ROWS_COMPARED))]
-            if len(widths) > 1 and min(widths) == max(widths) > 1:
-                return True
-    return False
+        names = [*filter(None, dialect.split(line.strip(), spaced=False))]
+        has_index = line.startswith(",") and dialect == _COMMAS  # As pandas writes it.
+        if len(names) + has_index > 1 and not any(x[0] == " " or x[0].isdigit() for x in names):
+            return dialect.delimiter
+    return None
+
+
+def has_even_rows(lines: Iterable[str], delimiter: str) -> bool:
+    """Whether the first rows all have as many cells."""
+    rows = csv.reader(filter(str.strip, itertools.islice(lines, _LINES_AHEAD)), delimiter=delimiter)
+    widths = [*map(len, itertools.islice(rows, _ROWS_COMPARED))]
+    return len(widths) > 1 and min(widths) == max(widths)
 
 
 def find_start(

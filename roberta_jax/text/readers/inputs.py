@@ -24,7 +24,7 @@ from roberta_jax.text.readers.header import (
     MAX_TITLE_LINES,
     begins_table,
     has_even_rows,
-    is_like_a_header,
+    header_delimiter,
 )
 from roberta_jax.text.readers.records import Record, Row
 from roberta_jax.text.readers.tables import JSON_START, TABLE_TYPES, read_json_lines, read_rows
@@ -44,17 +44,23 @@ def input_rows(
     if JSON_START.match(first):
         return read_json_lines(lines, name)
     has_header = begins_table(first.rstrip("\r\n"), columns)
-    if not has_header and (may_be_conll or is_like_a_header(first)):
-        # Whoever types waits for each answer.
-        is_typed = path == STANDARD_INPUT and os.isatty(0)
+    is_typed = path == STANDARD_INPUT and os.isatty(0)  # Whoever types waits for each answer.
+    if may_be_conll and not has_header:
         opening = list(itertools.islice(lines, 0 if is_typed else MAX_TITLE_LINES))
         lines = itertools.chain(opening, lines)
-        if may_be_conll and (kind in CONLL_TYPES or is_like_columns(opening)):
+        if kind in CONLL_TYPES or is_like_columns(opening):
             return read_conll(lines, name)
-        has_header = is_like_a_header(first) and has_even_rows(opening)
     if kind == ".tsv" or has_header or columns.positions or len(columns.required) > 1:
         logger.info(f"Reading {name} as a table.")
         return read_delimited(lines, name, columns, is_csv=False)
+    if not is_typed and (delimiter := header_delimiter(first)):
+        lines, ahead = itertools.tee(lines)
+        if has_even_rows(ahead, delimiter):
+            advice = f" Name yours with --config.{columns.key}." if columns.key else ""
+            raise InputError(
+                f"{name} looks like a table, and its header {first.strip()!r:.80} has no column "
+                f"{columns.required[0]!r}.{advice} If each whole line is a text, give JSON Lines."
+            )
     return _text_rows(lines, name, columns)
 
 
