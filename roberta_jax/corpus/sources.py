@@ -37,6 +37,8 @@ def as_sources(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
 def _notes(folder: Path, files: Sequence[Path]) -> list[Path]:
     """On the data, at the folder's top. Among Markdown pages, README.md is one more page."""
     notes = [x for x in files if _NOTES.fullmatch(x.name) and x.parent == folder]
+    if not notes:
+        return []
     pages = {file_type(x) for x in files if x not in notes} - {"", ".txt"}
     return [x for x in notes if file_type(x) not in pages]
 
